@@ -1,0 +1,1 @@
+"""Read machine code: its instructions, and what they show of a schedule."""
