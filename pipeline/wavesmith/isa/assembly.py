@@ -1,5 +1,6 @@
 """Read the AMDGPU assembly that LLVM prints: kernels, their instructions and their descriptors."""
 
+import codecs
 import re
 from dataclasses import dataclass, field
 
@@ -24,6 +25,15 @@ class Argument:
 
 
 @dataclass
+class Constants:
+    """The data sections of an assembly file, such as the tables of a math library."""
+
+    data: bytearray = field(default_factory=bytearray)
+    symbols: dict[str, int] = field(default_factory=dict)  # to positions in `data`
+    latest: int = 0  # where the last object starts
+
+
+@dataclass
 class GfxKernel:
     name: str
     instructions: list[Instruction] = field(default_factory=list)
@@ -31,10 +41,16 @@ class GfxKernel:
     descriptor: dict[str, str] = field(default_factory=dict)  # .amdhsa_ directives, without that prefix
     metadata: dict[str, str] = field(default_factory=dict)  # the scalar entries, without their dot
     arguments: list[Argument] = field(default_factory=list)
+    target: str = ""  # the gfx name, if the file states it
+    required_block: tuple[int, ...] = ()  # the only workgroup size that it may be launched with, if any
+    constants: Constants = field(default_factory=Constants)  # shared by the kernels of one file
 
 
 _WORD = re.compile(r"(?:[^\s,()\[\]]|\((?:[^()]|\([^()]*\))*\)|\[(?:[^\[\]]|\[[^\[\]]*\])*\])+|,")
 _METADATA_ENTRY = re.compile(r"( *)(- )?\.(\w+): *(.*)")
+_REQUIRED_BLOCK = re.compile(r"\.reqd_workgroup_size:\s+- (\d+)\s+- (\d+)\s+- (\d+)")
+_CODE = re.compile(r'(?:[^;"]|"(?:[^"\\]|\\.)*")*')  # a line up to its comment
+_INTEGER_BYTES = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 
 
 def parse_instruction(text: str, line: int = 0) -> Instruction:
@@ -51,10 +67,19 @@ def parse_assembly(text: str) -> dict[str, GfxKernel]:
     """The kernels of one or more assembly files, by name."""
     functions: dict[str, GfxKernel] = {}
     current = described = None
+    target, constants, in_object = "", Constants(), False
     for number, raw in enumerate(text.splitlines(), 1):
-        line = raw.partition(";")[0].strip()
-        if match := re.fullmatch(r"\.type\s+(\S+),@function", line):
-            current = functions[match[1].strip('"')] = GfxKernel(match[1].strip('"'))
+        line = _without_comment(raw)
+        if match := re.match(r"\.amdgcn_target\s.*-(gfx\w+)", line):
+            target, constants = match[1], Constants()
+        elif match := re.fullmatch(r"\.type\s+(\S+),@function", line):
+            name = match[1].strip('"')
+            current = functions[name] = GfxKernel(name, target=target, constants=constants)
+        elif re.fullmatch(r"\.type\s+\S+,@object", line):
+            current, in_object = None, True
+        elif in_object:
+            in_object = not line.startswith((".size", ".comm", ".lcomm"))
+            _read_data(line, constants)
         elif line.startswith(".amdhsa_kernel "):
             described = functions[line.split()[1].strip('"')]
         elif line == ".end_amdhsa_kernel":
@@ -73,7 +98,34 @@ def parse_assembly(text: str) -> dict[str, GfxKernel]:
             metadata, arguments = _read_metadata(entry)
             kernel = functions[metadata["name"]]
             kernel.metadata, kernel.arguments = metadata, arguments
+            if match := _REQUIRED_BLOCK.search(entry):
+                kernel.required_block = tuple(map(int, match.groups()))
     return {name: function for name, function in functions.items() if function.descriptor}
+
+
+def _without_comment(line: str) -> str:
+    code = _CODE.match(line) if '"' in line else None
+    return (code[0] if code else line.partition(";")[0]).strip()
+
+
+def _read_data(line: str, constants: Constants) -> None:
+    directive, value = [*line.split(None, 1), "", ""][:2]
+    if line.endswith(":"):
+        constants.data += bytes(-len(constants.data) % 16)
+        constants.symbols[line[:-1].strip('"')] = constants.latest = len(constants.data)
+    elif size := _INTEGER_BYTES.get(directive):
+        for word in value.split(","):
+            if not re.fullmatch(r"\s*-?(0x[0-9a-fA-F]+|\d+)\s*", word):
+                # An address, which only a loader knows. Whatever names this object then fails to resolve.
+                constants.symbols = {name: at for name, at in constants.symbols.items() if at != constants.latest}
+                return
+            constants.data += (int(word, 0) % 256**size).to_bytes(size, "little")
+    elif directive in (".zero", ".space"):
+        count, _, fill = value.partition(",")
+        constants.data += bytes([int(fill or "0", 0)]) * int(count, 0)
+    elif directive in (".ascii", ".asciz"):
+        constants.data += codecs.decode(value[1:-1], "unicode_escape").encode("latin-1")
+        constants.data += bytes(directive == ".asciz")
 
 
 def _read_metadata(entry: str) -> tuple[dict[str, str], list[Argument]]:

@@ -1,0 +1,1 @@
+"""Turn instruction text into steps: functions that act on many waves at once."""

@@ -1,0 +1,86 @@
+"""Conversions between number formats."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from wavesmith.sim.arrays import Lanes
+from wavesmith.sim.semantics import bits
+from wavesmith.sim.semantics.table import TYPES, Function, Poison, Table
+
+_EIGHT_BIT_FLOATS = {
+    "fp8.fnuz": ml_dtypes.float8_e4m3fnuz,
+    "bf8.fnuz": ml_dtypes.float8_e5m2fnuz,
+    "fp8.ocp": ml_dtypes.float8_e4m3fn,
+    "bf8.ocp": ml_dtypes.float8_e5m2,
+}
+
+
+def _saturating(name: str) -> Function:
+    """Towards zero. NaN gives 0."""
+    limits = np.iinfo(TYPES[name].dtype)
+    return lambda a: np.clip(np.where(a == a, a.astype(np.float64), 0), limits.min, limits.max).astype(limits.dtype)
+
+
+def _rounding(dtype: Any) -> Function:
+    return lambda a: a.astype(dtype)
+
+
+def _half_towards_zero(a: Lanes) -> Lanes:
+    nearest = a.astype(np.float16)
+    return bits.unsigned(nearest) - (np.abs(nearest) > np.abs(a))
+
+
+def _pair(convert: Function) -> Function:
+    return lambda low, high: bits.join(convert(high), convert(low))
+
+
+def _byte(index: int) -> Function:
+    return lambda a: a >> 8 * index & 0xFF
+
+
+def _widening(dtype: Any) -> Function:
+    return lambda a: a.astype(np.uint8).view(dtype).astype(np.float32)
+
+
+def _both_bytes(widen: Function) -> Function:
+    return lambda a: bits.join(widen(a >> 8), widen(a))
+
+
+TABLE = Table()
+add = TABLE.add
+
+# A result is cast to its type anyway, with rounding to nearest.
+for _to, _sources in {"f16": "f32 i16 u16", "f32": "f16 f64 i32 u32", "f64": "f32 i32 u32"}.items():
+    add(f"{_to} = T", {f"v_cvt_{_to}_T": lambda a: a}, types=_sources)
+add("i32 = i16", {"v_cvt_i32_i16": lambda a: a}, Poison.BITS)
+add("u32 = u16", {"v_cvt_u32_u16": lambda a: a}, Poison.BITS)
+add("f32 = b32", {f"v_cvt_f32_ubyte{index}": _byte(index) for index in range(4)}, Poison.BITS)
+add("f32 = b32", {"s_cvt_hi_f32_f16": lambda a: (a >> 16).astype(np.uint16).view(np.float16)}, Poison.BITS)
+add("b32 = b16", {"v_cvt_f32_bf16": lambda a: a.astype(np.uint32) << 16}, Poison.BITS)
+
+for _to in ("i32", "u32"):
+    add(f"{_to} = T", {f"v_cvt_{_to}_T": _saturating(_to)}, types="f32 f64")
+for _to in ("i16", "u16"):
+    add("T = f16", {"v_cvt_T_f16": _saturating(_to)}, types=_to)
+    add("b32 = T T", {f"v_cvt_pk_{_to}_T": _pair(_saturating(_to))}, Poison.PAIR, f"f32 {_to[0]}32")
+_to_i32 = _saturating("i32")
+add("i32 = f32", dict.fromkeys(("v_cvt_flr_i32_f32", "v_cvt_floor_i32_f32"), lambda a: _to_i32(np.floor(a))))
+add("i32 = f32", dict.fromkeys(("v_cvt_rpi_i32_f32", "v_cvt_nearest_i32_f32"), lambda a: _to_i32(np.floor(a + 0.5))))
+
+add(
+    "b32 = f32 f32",
+    {
+        "v_cvt_pk_f16_f32": _pair(_rounding(np.float16)),
+        "v_cvt_pk_bf16_f32": _pair(_rounding(ml_dtypes.bfloat16)),
+        "v_cvt_pkrtz_f16_f32": _pair(_half_towards_zero),
+    },
+    Poison.PAIR,
+)
+
+for _name, _dtype in _EIGHT_BIT_FLOATS.items():
+    _format, _flavour = _name.split(".")
+    add("f32 = b8", {f"v_cvt_f32_{_name}": _widening(_dtype)})
+    add("b64 = b16", {f"v_cvt_pk_f32_{_name}": _both_bytes(_widening(_dtype))}, Poison.BITS)
+    add("b16 = f32 f32", {f"v_cvt_pk_{_format}_f32.{_flavour}": _pair(_rounding(_dtype))}, Poison.PAIR)

@@ -1,0 +1,1 @@
+"""What a running kernel can change: registers and the three kinds of memory."""
