@@ -1,6 +1,6 @@
 """The arrays that a kernel may touch, and which bytes belong to each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from wavesmith.sim.arrays import Array
 
 @dataclass(frozen=True)
 class Region:
-    """An array in this process's memory. The caller keeps it alive."""
+    """An array in this process's memory."""
 
     name: str
     address: int  # of element 0
@@ -20,6 +20,7 @@ class Region:
     writable: bool = False
     must_write: bool = False  # every byte, by the end of the call
     initialized: bool = True  # if not, a byte must be written before it is read
+    owner: object = field(default=None, compare=False, repr=False)  # keeps the memory alive
 
     def __post_init__(self) -> None:
         if len(self.shape) != len(self.strides) or self.itemsize < 1 or any(size < 0 for size in self.shape):
@@ -34,9 +35,8 @@ class Region:
     ) -> "Region":
         if writable and not array.flags.writeable:
             raise ArgumentError(f"region {name!r} cannot be writable, as its array is read-only")
-        return cls(
-            name, array.ctypes.data, array.itemsize, array.shape, array.strides, writable, must_write, initialized
-        )
+        layout = (array.ctypes.data, array.itemsize, array.shape, array.strides)
+        return cls(name, *layout, writable, must_write, initialized, owner=array)
 
     @classmethod
     def allocation(cls, name: str, address: int, size: int) -> "Region":

@@ -18,12 +18,13 @@ from wavesmith.sim.state.global_memory import GlobalMemory, map_regions
 from wavesmith.targets import Target
 
 _KEPT_PROGRAMS = 64
+_DEFAULTS = Options()
 
 
 class Simulator:
     """Keeps the kernels that it has decoded. Calls share nothing else, so threads may make them at once."""
 
-    def __init__(self, target: Target, options: Options = Options()) -> None:  # noqa: B008
+    def __init__(self, target: Target, options: Options = _DEFAULTS) -> None:
         if target.generation is None:
             raise SpecError(f"the simulator runs gfx targets, not {target.name}")
         self.target = target
@@ -78,6 +79,8 @@ class Call:
         return counters
 
     def check_outputs(self) -> None:
+        if self._last_kernel and not self.counters.workgroups:
+            raise SpecError(f"no launch has any of the workgroups {self._simulator.options.workgroups}")
         for mapping in self._mappings if self._complete else ():
             if missing := mapping.unwritten():
                 raise SimulationError("unwritten-output", missing, self._last_kernel)

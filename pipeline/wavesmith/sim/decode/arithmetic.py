@@ -11,7 +11,7 @@ from wavesmith.sim.arrays import Array, Lanes
 from wavesmith.sim.decode import operands
 from wavesmith.sim.decode.context import Context, Modifiers, operands_of
 from wavesmith.sim.decode.dpp import Shuffle, decode_dpp
-from wavesmith.sim.decode.operands import Field, Reader, Writer
+from wavesmith.sim.decode.operands import Field, Reader, Rest, Writer
 from wavesmith.sim.faults import Unsupported
 from wavesmith.sim.semantics import find_operation
 from wavesmith.sim.semantics.evaluate import evaluate
@@ -23,6 +23,7 @@ from wavesmith.sim.state.waves import Step, Waves
 _SELECTS = {"DWORD": Field(0, 32)}
 _SELECTS |= {f"WORD_{index}": Field(16 * index, 16) for index in range(2)}
 _SELECTS |= {f"BYTE_{index}": Field(8 * index, 8) for index in range(4)}
+_UNUSED: dict[str, Rest] = {"UNUSED_PAD": "zero", "UNUSED_SEXT": "sign", "UNUSED_PRESERVE": "keep"}
 _OUTPUT_FACTORS = {("mul", "2"): 2.0, ("mul", "4"): 4.0, ("div", "2"): 0.5}
 _MIX = re.compile(r"v_fma_mix(_f32|lo_f16|hi_f16)")
 
@@ -129,10 +130,9 @@ def _sdwa_fields(operation: Operation, modifiers: Modifiers) -> tuple[Field | No
         return _SELECTS[modifiers.choice(name, tuple(_SELECTS)) or "DWORD"]
 
     sources = {index: select(f"src{index}_sel") for index in range(min(2, len(operation.sources)))}
-    unused = modifiers.choice("dst_unused", ("UNUSED_PAD", "UNUSED_SEXT", "UNUSED_PRESERVE"))
-    rest = "zero" if unused == "UNUSED_PAD" else "sign" if unused == "UNUSED_SEXT" else "keep"
+    unused = modifiers.choice("dst_unused", tuple(_UNUSED)) or "UNUSED_PRESERVE"
     result = select("dst_sel")
-    return (None if result.width == 32 else replace(result, rest=rest)), sources  # type: ignore[arg-type]
+    return (None if result.width == 32 else replace(result, rest=_UNUSED[unused])), sources
 
 
 def _half_fields(

@@ -80,6 +80,8 @@ def _apply(waves: Waves, memory: Memory, access: Access, update: Function, type:
     seen[order, 0], final[order, 0] = _take_turns(
         update, places[order], old.bits.view(type.dtype)[order, 0], typed[order]
     )
+    # Updates that cancel out are a change too: another order would show the lanes other values.
+    memory.changed = memory.changed or not np.array_equal(seen.view(np.uint8), old.bits)
     memory.store(access, Value(final.view(np.uint8)))
     return Value(seen.view(np.uint8))
 

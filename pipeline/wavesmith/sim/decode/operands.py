@@ -1,5 +1,6 @@
 """Operand text as functions that read and write registers."""
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from wavesmith.sim.state.waves import Waves, pack_lanes, unpack_lanes
 
 Reader = Callable[[Waves], Value]
 Writer = Callable[[Waves, Value, Array | None], None]  # to the lanes given, or to all
+Rest = Literal["zero", "sign", "keep"]  # what a write puts in the rest of a register
 
 _FILES = {"v": (0, 256), "a": (ACCUMULATORS, 256), "s": (0, VCC), "ttmp": (TTMP, 16)}  # first and count
 _PAIRS = {"vcc": VCC, "exec": EXEC, "flat_scratch": FLAT_SCRATCH}
@@ -35,8 +37,7 @@ class Field:
 
     shift: int
     width: int
-    # What a read puts above the field, or a write around it.
-    rest: Literal["zero", "sign", "keep"] = "zero"
+    rest: Rest = "zero"
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Register:
         return Register(self.vector, self.first + word, 1)
 
 
+@functools.cache
 def parse_register(text: str) -> Register | None:
     if text in _NAMED:
         return Register(False, *_NAMED[text])
@@ -94,6 +96,7 @@ class Source:
     sign_extend: bool = False
 
 
+@functools.lru_cache(4096)
 def parse_source(text: str) -> Source:
     negated = re.fullmatch(r"neg\((.*)\)|-([^\d].*)", text)
     text = (negated[1] or negated[2]) if negated else text

@@ -1,5 +1,6 @@
 """What each arithmetic instruction computes, in tables that all generations share."""
 
+import functools
 import re
 
 from wavesmith.sim.semantics import compare, convert, floating, integer, scalar
@@ -38,6 +39,7 @@ _RENAMINGS = (
 )
 
 
+@functools.cache
 def find_operation(mnemonic: str, operand_count: int, fp8: str) -> Operation | None:
     """`fp8` is the target's flavour, on which some conversions depend."""
     for pattern, replacement in _RENAMINGS:

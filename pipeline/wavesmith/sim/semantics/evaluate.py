@@ -58,4 +58,6 @@ def _spread(
         changed = [bits | (result ^ other) for bits, result, other in zip(changed, results, others, strict=True)]
     if operation.poison is Poison.UPWARD:
         return [(bits | -bits) & type.ones for bits, type in zip(changed, types, strict=True)]
+    if operation.poison is Poison.COUNT:
+        return [(bits != 0) * type.ones for bits, type in zip(changed, types, strict=True)]
     return changed

@@ -60,7 +60,7 @@ def _dot(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
 TABLE = Table()
 add = TABLE.add
 
-add("T = T", {"v_mov_T": lambda a: a, "v_not_T": operator.invert}, Poison.BITS, "b16 b32 b64")
+add("T = T", {"v_mov_T": lambda a: a, "v_not_T": np.invert}, Poison.BITS, "b16 b32 b64")
 add("T T = T@dst T@second", {"v_swap_T": lambda a, b: (b, a)}, Poison.BITS, "b16 b32")
 add(
     "T = T T",
@@ -94,7 +94,7 @@ for _count, _size in (("u16", 16), ("u32", 32), ("u32", 64)):
     add(f"T = {_count} T", _left | _right, Poison.BITS, f"b{_size}")
     add(f"T = {_count} T", {"v_ashrrev_T": _right["v_lshrrev_T"]}, Poison.BITS, f"i{_size}")
 
-add("i32 = b32", {"v_ffbh_u32": bits.leading_zeros, "v_ffbl_b32": bits.lowest_set})
+add("i32 = b32", {"v_ffbh_u32": bits.leading_zeros, "v_ffbl_b32": bits.lowest_set}, Poison.COUNT)
 add("i32 = i32", {"v_ffbh_i32": bits.leading_signs})
 add("u32 = b32 u32", {"v_bcnt_u32_b32": lambda a, b: np.bitwise_count(a) + b})
 add(

@@ -110,6 +110,7 @@ add(
         "s_ff0_i32_T": lambda a: bits.lowest_set(~a),
         "s_flbit_i32_T": bits.leading_zeros,
     },
+    Poison.COUNT,
     types=_WORDS,
 )
 add("i32 = i32", {"s_flbit_i32": bits.leading_signs})

@@ -44,6 +44,7 @@ class Poison(Enum):
     ALL = auto()
     BITS = auto()  # those that change with them: logic, shifts, selects
     UPWARD = auto()  # those, and every bit above: integer sums and products
+    COUNT = auto()  # all, if any changes with them: a search for a bit may end before it meets them
     PAIR = auto()  # the half that the source fills: two conversions packed together
 
 

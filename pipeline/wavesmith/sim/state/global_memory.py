@@ -13,6 +13,8 @@ from wavesmith.sim.state.access import Access
 from wavesmith.sim.state.intervals import IntervalSet
 from wavesmith.sim.state.registers import Value
 
+_AnyLength = ctypes.c_char * (1 << 56)  # ctypes is slow to make a type for each length
+
 
 class Mapping:
     """A region, and what a call has written of it."""
@@ -39,7 +41,7 @@ def map_regions(regions: Iterable[Region]) -> list[Mapping]:
 
 
 def _host_bytes(low: int, high: int) -> Array:
-    return np.frombuffer((ctypes.c_char * (high - low)).from_address(low), np.uint8)
+    return np.frombuffer(memoryview(_AnyLength.from_address(low)), np.uint8, high - low)
 
 
 def _span(access: Access) -> tuple[int, int]:

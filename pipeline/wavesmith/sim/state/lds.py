@@ -55,7 +55,8 @@ class Lds:
 
     def _starts(self, access: Access) -> Array:
         access.check_within(self._size, "LDS")
-        return access.waves // self._barriers.waves_per_group * self._size + access.addresses
+        starts: Array = access.waves // self._barriers.waves_per_group * self._size + access.addresses
+        return starts
 
     def _by_wave(self, access: Access) -> Iterator[Array]:
         """The requests of one wave from each workgroup at a time, so that each meets the others' records."""

@@ -34,4 +34,5 @@ class Scratch:
     def _starts(self, access: Access) -> Array:
         access.check_within(self._size, "scratch")
         self._counters.scratch_bytes += len(access.addresses) * access.size
-        return access.threads * self._size + access.addresses
+        starts: Array = access.threads * self._size + access.addresses
+        return starts

@@ -83,7 +83,7 @@ class Waves:
 
     def spread(self, lanes: Lanes) -> Array:
         """With an element for every lane of every selected wave."""
-        return lanes if lanes.shape == self.shape else np.broadcast_to(lanes, self.shape)  # type: ignore[no-any-return]
+        return lanes if lanes.shape == self.shape else np.broadcast_to(lanes, self.shape)
 
     def fill(self, slots: Array) -> None:
         """Select fresh waves for these workgroup slots, with nothing written."""

@@ -1,0 +1,51 @@
+import json
+
+import numpy as np
+import pytest
+
+from sim.handwritten import launch
+
+
+def test_instructions_are_counted_by_class_for_each_wave_that_runs_them():
+    code = "s_mov_b32 s8, 3\n.Lloop:\nv_mov_b32 v1, 0\ns_nop 0\ns_sub_u32 s8, s8, 1\ns_cbranch_scc0 .Lloop\ns_barrier"
+    counters = launch(code, grid=[5], block=[128])
+    each = {"valu": 4, "salu": 5, "vmem": 0, "smem": 0, "lds": 0, "branch": 5, "barrier": 1, "wait": 4}
+    assert (counters.workgroups, counters.waves) == (5, 10)
+    assert counters.as_dict()["instructions"] == {name: 10 * count for name, count in each.items()}
+    doubled = json.loads(json.dumps((counters + counters).as_dict()))
+    assert doubled["total_instructions"] == 2 * 10 * 19
+
+
+@pytest.mark.parametrize(
+    "stride, offset, lines", [(0, 0, 1), (4, 0, 2), (4, 1, 3), (-4, 252, 2), (256, 0, 64), (256, 126, 128)]
+)
+def test_cache_lines(stride, offset, lines):
+    room = np.zeros(20000, np.uint8)
+    aligned = room[-room.ctypes.data % 128 :]
+    code = f"v_and_b32 v2, 63, v0\nv_mad_i32_i24 v2, v2, {stride}, {offset}\nglobal_load_dword v1, v2, s[4:5]"
+    counters = launch(code, aligned, block=[128])
+    assert (counters.bytes_loaded, counters.cache_lines_loaded) == (512, 2 * lines)
+
+
+@pytest.mark.parametrize("target, mark", [("gfx90a", "glc slc"), ("gfx942", "nt"), ("gfx1201", "th:TH_LOAD_NT")])
+def test_nontemporal_share(target, mark):
+    code = f"v_mov_b32 v2, 0\nglobal_load_dwordx3 v[4:6], v2, s[4:5] {mark}\nglobal_store_dword v2, v4, s[4:5]"
+    assert launch(code, np.zeros(3, np.uint32), target=target).nontemporal_share == 0.75
+
+
+@pytest.mark.parametrize(
+    "target, read, stride, passes, conflicts",
+    [
+        ("gfx942", "ds_read_b32 v1", 4, 2, 0),
+        ("gfx942", "ds_read_b32 v1", 0, 2, 0),
+        ("gfx942", "ds_read_u8 v1", 1, 2, 0),
+        ("gfx942", "ds_read_b32 v1", 8, 4, 2),
+        ("gfx942", "ds_read_b32 v1", 128, 64, 62),
+        ("gfx942", "ds_read_b32 v1", 132, 2, 0),
+        ("gfx942", "ds_read_b128 v[4:7]", 16, 8, 0),
+        ("gfx950", "ds_read_b128 v[4:7]", 16, 4, 0),
+    ],
+)
+def test_lds_bank_conflicts(target, read, stride, passes, conflicts):
+    counters = launch(f"v_mul_u32_u24 v2, {stride}, v0\n{read}, v2", target=target, lds=16384)
+    assert (counters.lds_passes, counters.lds_bank_conflicts) == (passes, conflicts)
