@@ -266,6 +266,8 @@ def test_a_trap():
         ("v_mov_b32_dpp v1, v0 row_twist:1", "unknown modifier row_twist:1"),
         ("global_load_dword v1, v0, s[4:5] scope:SCOPE_MOON", "unknown modifier scope:SCOPE_MOON"),
         ("buffer_load_dword v1, v0, s[4:7], 0 idxen", "unknown modifier idxen"),
+        ("s_mov_b32 s1, v0", "v0 is not a scalar register"),
+        ("v_mov_b32 s1, v0", "s1 is not a vector register"),
         ("v_mov_b32 v1, tba_lo", "unknown operand tba_lo"),
         ("v_add_f64 v[2:3], v0, v[2:3]", "v0 is not a register of 64 bits"),
         ("s_setreg_b32 hwreg(HW_REG_MODE), s0", "unknown instruction s_setreg_b32"),

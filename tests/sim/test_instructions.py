@@ -43,7 +43,8 @@ VECTOR = [
     ("gfx942", "v_pk_add_f16 v1, v2, 1.0", [f16(1, 2)], f16(2, 2)),
     ("gfx942", "v_pk_add_u16 v1, v1, v1 op_sel:[1,1] op_sel_hi:[0,0]", [], 0x77765554),
     ("gfx942", "v_pk_add_i16 v1, v2, v3 clamp", [0x80007FFF, 0xFFFF0001], 0x80007FFF),
-    ("gfx1100", "v_pk_fmac_f16 v1, v2, v3", [0, 0], BEFORE),
+    ("gfx1100", "v_pk_fmac_f16 v2, v3, v3\nv_mov_b32 v1, v2", [f16(1, 2), f16(3, 4)], f16(10, 18)),
+    ("gfx942", "v_dot2_f32_f16 v1, v2, v3, 1.0", [f16(2, 3), f16(5, 7)], f32(32)),
     ("gfx942", "v_pk_mov_b32 v[6:7], v[2:3], v[4:5] op_sel:[1,0]\nv_sub_u32 v1, v6, v7", [1, 20, 3, 400], 17),
     (
         "gfx942",
@@ -69,6 +70,7 @@ VECTOR = [
     ("gfx942", "v_cvt_u32_f32_e32 v1, v2", [f32(np.nan)], 0),
     ("gfx942", "v_cvt_pkrtz_f16_f32 v1, v2, v3", [f32(1e9), f32(-1.0009)], f16(65504, -1)),
     ("gfx950", "v_cvt_pk_bf16_f32 v1, v2, v3", [0x3F808000, 0x3F818000], 0x3F823F80),
+    ("gfx1201", "v_cvt_pk_f32_fp8_e64 v[0:1], v2 op_sel:[1,0]\nv_mbcnt_lo_u32_b32 v0, -1, 0", [0x7E000000], f32(448)),
     # The same fp8 bits are worth half as much on gfx942.
     ("gfx942", "v_cvt_f32_fp8_sdwa v1, v2 src0_sel:BYTE_1", [0x4000], f32(1)),
     ("gfx1201", "v_cvt_f32_fp8_e64 v1, v2 byte_sel:1", [0x4000], f32(2)),

@@ -81,6 +81,7 @@ def _bind(name: str, instruction: Instruction, modifiers: Modifiers, context: Co
     texts = iter(instruction.operands)
     results = [_implied(slot, instruction, context) if slot.implied else next(texts) for slot in operation.results]
     sources = [_implied(slot, instruction, context) if slot.implied else next(texts) for slot in operation.sources]
+    _check_register_files(operation, results, sources, masked)
     if instruction.mnemonic.endswith("_sdwa"):
         result_field, source_fields = _sdwa_fields(operation, modifiers)
     elif masked:
@@ -108,6 +109,15 @@ def _bind(name: str, instruction: Instruction, modifiers: Modifiers, context: Co
         readers[0] = operands.reader(first.text, operation.sources[0].type, context, source_fields.get(0))
         shuffle = _signed_shuffle(shuffle, first, operation.sources[0])
     return Bound(_with_output_modifiers(operation, modifiers), readers, writers, masked, shuffle)
+
+
+def _check_register_files(operation: Operation, results: list[str], sources: list[str], per_lane: bool) -> None:
+    slots = (*operation.results, *operation.sources)
+    for index, (text, slot) in enumerate(zip((*results, *sources), slots, strict=True)):
+        register = operands.parse_register(operands.parse_source(text).text)
+        needs_scalar = not per_lane or slot.type.name == "mask"
+        if register and register.vector == needs_scalar and (needs_scalar or index < len(results)):
+            raise Unsupported(f"operand {text} is not a {'scalar' if needs_scalar else 'vector'} register")
 
 
 def _signed_shuffle(shuffle: Shuffle, source: operands.Source, slot: Slot) -> Shuffle:
