@@ -78,7 +78,7 @@ _ALL = (
 )
 # fmt: on
 TARGETS = {target.name: target for target in _ALL}
-CPU_LEVELS = ("x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64")
+CPU_LEVELS = ("x86-64-v3", "x86-64-v4", "aarch64")
 
 
 def _squeeze(name: str) -> str:

@@ -1,0 +1,3 @@
+      // One dimension, of any length.
+//# set length, extent = "?", "%iterations"
+//# include "elementwise/expression.mlir"

@@ -1,0 +1,65 @@
+"""Compiled kernels on disk. An entry is a whole bundle under the hash of everything that went into it."""
+
+import hashlib
+import os
+import warnings
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+from wavesmith.bundle import archive
+from wavesmith.bundle.manifest import Bundle
+from wavesmith.errors import BundleError
+from wavesmith.files import PACKAGE, replacing, shipped
+from wavesmith.host import cpu_levels
+from wavesmith.targets import Target
+
+
+def directory() -> Path:
+    return Path(os.environ.get("WAVESMITH_CACHE") or platformdirs.user_cache_path("wavesmith"))
+
+
+@cache
+def _fingerprint() -> str:
+    """Of all that shapes a kernel. It needs no compiler, so a copied cache can be read without one."""
+    from iree.runtime import version
+
+    digest = hashlib.sha256(version.VERSION.encode())
+    folders = {shipped("mlir"): "*.mlir", shipped("transforms"): "*.mlir"}
+    for folder, pattern in (folders | {PACKAGE / part: "*.py" for part in ("bundle", "compiler", "ops")}).items():
+        for path in sorted(folder.rglob(pattern), key=Path.as_posix):
+            digest.update(path.read_text(encoding="utf-8").encode())
+    return digest.hexdigest()
+
+
+def path_for(target: Target, *ingredients: object) -> Path:
+    """Each ingredient's repr must be the same in every process."""
+    level = (target.cpu_level or cpu_levels()[-1]) if target.driver == "cpu" else ""
+    key = hashlib.sha256(repr((_fingerprint(), level, ingredients)).encode()).hexdigest()
+    return directory() / f"{target.name}-{key[:40]}.wsb"
+
+
+def read(path: Path) -> Bundle | None:
+    """A damaged entry counts as none."""
+    try:
+        with path.open("rb") as file:
+            return archive.unpack(file, str(path))
+    except (OSError, BundleError):
+        return None
+
+
+def write(path: Path, bundle: Bundle) -> None:
+    """No lock is needed: writers of one entry write the same bytes, and each puts a whole file in place."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial:
+        partial.write_bytes(archive.pack(bundle))
+
+
+def keep(path: Path, bundle: Bundle) -> Bundle:
+    """Write an entry if that can be done. The call that needed it goes on either way."""
+    try:
+        write(path, bundle)
+    except OSError as error:
+        warnings.warn(f"cannot keep kernels in {path.parent} ({error.strerror}); set WAVESMITH_CACHE", stacklevel=2)
+    return bundle

@@ -1,0 +1,179 @@
+"""Run iree-compile, collect what it makes, and turn its diagnostics into short errors."""
+
+import importlib.metadata
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from wavesmith.errors import CompileError
+from wavesmith.host import cpu_levels
+from wavesmith.targets import Target
+
+# A path that the compiler sees ends up in the vmfb, so it only ever sees these.
+PAYLOAD, LIBRARY, OUTPUT, DUMPS = "payload.mlir", "library.mlir", "module.vmfb", "stages"
+_SCRIPT_PASS = "iree-codegen-materialize-user-configs"
+_COMMON_FLAGS = (
+    "--iree-input-demote-f64-to-f32=false",
+    # These two keep the host code a straight list of kernel launches, which a plan can record.
+    "--iree-hal-indirect-command-buffers=false",
+    "--iree-stream-emulate-memset",
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    timeout: float = 300  # seconds for each run of the compiler
+    keep_ir: Path | None = None
+
+
+def find_compiler() -> Path | None:
+    """The executable itself: the wheel's Python wrapper takes longer to start than a small compile."""
+    spec = importlib.util.find_spec("iree.compiler")
+    for folder in (spec.submodule_search_locations or []) if spec else []:
+        if found := shutil.which("iree-compile", path=Path(folder, "_mlir_libs")):
+            return Path(found)
+    return None
+
+
+def require_compiler() -> Path:
+    if compiler := find_compiler():
+        return compiler
+    raise CompileError("compiling needs the iree-base-compiler package, which is not installed")
+
+
+@cache
+def version() -> str:
+    return importlib.metadata.version("iree-base-compiler")
+
+
+def cpu_level(target: Target) -> str:
+    return (target.cpu_level or cpu_levels()[-1]) if target.driver == "cpu" else ""
+
+
+@cache
+def flags_for(target: Target) -> tuple[str, ...]:
+    if target.driver == "cpu":
+        level = cpu_level(target)
+        machine, cpu = ("aarch64", "generic") if level == "aarch64" else ("x86_64", level)
+        device = [
+            "--iree-hal-target-device=local",
+            "--iree-hal-local-target-device-backends=llvm-cpu",
+            f"--iree-llvmcpu-target-triple={machine}-unknown-linux-gnu",
+            f"--iree-llvmcpu-target-cpu={cpu}",
+            "--iree-llvmcpu-debug-symbols=false",
+        ]
+    elif target.driver == "cuda":
+        # IREE knows no newer chip, and the driver compiles this PTX for any of them.
+        device = ["--iree-hal-target-device=cuda", "--iree-cuda-target=sm_80"]
+    elif target.iree_model:
+        device = [f"--iree-hal-target-device={_describe_device(target)}", f"--iree-rocm-target={target.iree_model}"]
+    else:
+        device = ["--iree-hal-target-device=hip", f"--iree-rocm-target={target.name}"]
+    return (*device, *_COMMON_FLAGS)
+
+
+def _describe_device(target: Target) -> str:
+    """IREE's description of a similar chip, under this one's name."""
+    flags = ["--iree-hal-target-device=hip", f"--iree-rocm-target={target.iree_model}", "--mlir-print-local-scope"]
+    with workspace(Options(), "") as folder:
+        folder.write(PAYLOAD, b"module {}")
+        folder.run([*flags, "--compile-to=preprocessing"])
+        (device,) = re.findall(r"#hal\.device\.target<.*>(?= : !hal\.device)", folder.text(OUTPUT))
+    device = device.replace(f'"{target.iree_model}"', f'"{target.name}"')
+    return str(device if target.matrix else re.sub(r"mma = \[.*?\], ", "", device))
+
+
+@dataclass
+class Workspace:
+    """A scratch folder for one module. `sources` maps a name in the compiler's messages to (label, text)."""
+
+    path: Path
+    options: Options
+    sources: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+    def write(self, name: str, data: bytes) -> None:
+        (self.path / name).write_bytes(data)
+
+    def text(self, pattern: str) -> str:
+        return "".join(path.read_text(encoding="utf-8") for path in sorted(self.path.glob(pattern)))
+
+    def stage(self, name: str) -> str:
+        return self.text(f"{DUMPS}/payload.*.{name}.mlir")
+
+    def after_script(self) -> str:
+        """Every dispatch as the transform script left it."""
+        return self.text(f"{DUMPS}/script/**/*{_SCRIPT_PASS}.mlir")
+
+    def compile(self, flags: Sequence[str]) -> bytes:
+        shutil.rmtree(self.path / DUMPS, ignore_errors=True)
+        dumps = [
+            f"--dump-compilation-phases-to={DUMPS}",
+            f"--iree-hal-dump-executable-intermediates-to={DUMPS}",
+            f"--iree-hal-dump-executable-binaries-to={DUMPS}",
+            f"--mlir-print-ir-after={_SCRIPT_PASS}",
+            f"--mlir-print-ir-tree-dir={DUMPS}/script",
+        ]
+        self.run([*flags, *dumps])
+        return (self.path / OUTPUT).read_bytes()
+
+    def run(self, flags: Sequence[str]) -> None:
+        try:
+            finished = subprocess.run(
+                [require_compiler(), PAYLOAD, *flags, "--mlir-print-op-on-diagnostic=false", "-o", OUTPUT],
+                cwd=self.path,
+                # After a crash, naming the stack's frames can take a minute.
+                env={**os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1"},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=self.options.timeout,
+            )
+        except subprocess.TimeoutExpired:
+            raise CompileError(f"the compiler did not finish in {self.options.timeout:g} s") from None
+        # Given a script that it cannot load, IREE reports an error, carries on without it, and exits with 0.
+        if message := first_error(finished.stderr, self.sources):
+            raise CompileError(message)
+        if finished.returncode:
+            cause = "crashed" if finished.returncode < 0 else f"failed: {finished.stderr.strip()[:200]}"
+            raise CompileError(f"the compiler {cause}")
+
+
+@contextmanager
+def workspace(options: Options, name: str) -> Iterator[Workspace]:
+    with tempfile.TemporaryDirectory(prefix="wavesmith-") as folder:
+        try:
+            yield Workspace(Path(folder), options)
+        finally:
+            if options.keep_ir:
+                shutil.copytree(folder, options.keep_ir / name, dirs_exist_ok=True)
+
+
+_DIAGNOSTIC = re.compile(r"^(?:(.*?):(\d+)(?::(\d+))?: |\S+: )?error: (.*)$", re.MULTILINE)
+
+
+def first_error(diagnostics: str, sources: Mapping[str, tuple[str, str]]) -> str:
+    """The first error, with the line that it points at. The rest are mostly its consequences."""
+    match = _DIAGNOSTIC.search(diagnostics)
+    if not match:
+        return ""
+    name, line, column, message = match.groups()
+    return locate(sources.get(name), int(line or 0), int(column or 0), message)
+
+
+def locate(source: tuple[str, str] | None, line: int, column: int, message: str) -> str:
+    message = message if len(message) <= 240 else message[:240] + "..."
+    if source is None:
+        return message
+    label, text = source
+    lines = text.split("\n")
+    shown = f"\n    {lines[line - 1].strip()[:160]}" if text and 0 < line <= len(lines) else ""
+    return f"{label}:{line}:{column}: {message}{shown}" if line else f"{label}: {message}"

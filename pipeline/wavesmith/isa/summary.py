@@ -1,0 +1,136 @@
+"""What a kernel's machine code shows: its memory accesses and the resources that it takes."""
+
+import re
+from dataclasses import dataclass
+
+from wavesmith.isa.assembly import GfxKernel, Instruction, parse_assembly
+from wavesmith.targets import Target
+
+
+@dataclass(frozen=True)
+class MemoryAccess:
+    width: int  # bytes for each thread
+    nontemporal: bool = False
+
+
+@dataclass(frozen=True)
+class CodeSummary:
+    """A field is None where this kind of code does not say: PTX has no registers yet, a CPU no waves."""
+
+    loads: tuple[MemoryAccess, ...]
+    stores: tuple[MemoryAccess, ...]
+    threads: int | None = None
+    wave_size: int | None = None
+    loads_before_first_wait: int | None = None
+    vector_registers: int | None = None
+    scalar_registers: int | None = None
+    lds_bytes: int | None = None
+    spills: int | None = None
+    scratch_bytes: int | None = None
+    waves_per_simd: int | None = None
+
+
+def summarize(assembly: str, target: Target) -> dict[str, CodeSummary]:
+    """By kernel name."""
+    if target.driver == "hip":
+        return {name: _summarize_gfx(kernel, target) for name, kernel in parse_assembly(assembly).items()}
+    read = _summarize_ptx if target.driver == "cuda" else _summarize_cpu
+    return {name: read(text) for name, text in split_functions(assembly, target).items()}
+
+
+def split_functions(assembly: str, target: Target) -> dict[str, str]:
+    """Each function's own text, by name."""
+    if target.driver == "cuda":
+        pattern = r"^\.visible \.entry ([^\s(]+)\(.*?^\}\n"
+    else:
+        pattern = r'^\t\.type\t"?([^\s",]+)"?,@function\n.*?^(?:\.Lfunc_end\d+:|\t\.section\t\.rodata[^\n]*)\n'
+    return {match[1]: match[0] for match in re.finditer(pattern, assembly, re.MULTILINE | re.DOTALL)}
+
+
+_GFX_ACCESS = re.compile(r"(?:global|buffer|flat)_(load|store)_(\w+)")
+
+
+def _gfx_width(form: str) -> int:
+    if words := re.match(r"dword(?:x(\d))?", form):
+        return 4 * int(words[1] or 1)
+    if bits := re.search(r"(?:^|_)[biu](\d+)$", form):
+        return int(bits[1]) // 8
+    return 1 if "byte" in form else 2
+
+
+def _waits_for_loads(instruction: Instruction) -> bool:
+    return instruction.mnemonic.startswith("s_wait_loadcnt") or "vmcnt" in instruction.text
+
+
+def _summarize_gfx(kernel: GfxKernel, target: Target) -> CodeSummary:
+    assert target.generation
+    marks = {"load": target.generation.nontemporal_load, "store": target.generation.nontemporal_store}
+    accesses: dict[str, list[MemoryAccess]] = {"load": [], "store": []}
+    before_wait = None
+    for instruction in kernel.instructions:
+        if match := _GFX_ACCESS.fullmatch(instruction.mnemonic):
+            nontemporal = set(marks[match[1]]) <= set(instruction.modifiers)
+            accesses[match[1]].append(MemoryAccess(_gfx_width(match[2]), nontemporal))
+        elif before_wait is None and accesses["load"] and _waits_for_loads(instruction):
+            before_wait = len(accesses["load"])
+
+    def fact(name: str) -> int:
+        return int(kernel.metadata[name])
+
+    return CodeSummary(
+        tuple(accesses["load"]),
+        tuple(accesses["store"]),
+        threads=fact("max_flat_workgroup_size"),
+        wave_size=fact("wavefront_size"),
+        loads_before_first_wait=before_wait or 0,
+        vector_registers=fact("vgpr_count"),
+        scalar_registers=fact("sgpr_count"),
+        lds_bytes=fact("group_segment_fixed_size"),
+        spills=fact("vgpr_spill_count"),
+        scratch_bytes=fact("private_segment_fixed_size"),
+        waves_per_simd=_occupancy(kernel, target),
+    )
+
+
+def _occupancy(kernel: GfxKernel, target: Target) -> int:
+    """Waves that one SIMD can hold, going by registers and LDS."""
+    assert target.generation
+    vgprs, sgprs, lds, threads, wave_size = (
+        int(kernel.metadata[name])
+        for name in ("vgpr_count", "sgpr_count", "group_segment_fixed_size", "max_flat_workgroup_size", "wavefront_size")
+    )
+    granules = -(-max(vgprs, 1) * (wave_size // target.wave_size) // target.register_granule)
+    limits = [target.generation.waves_per_simd, target.vector_registers // (granules * target.register_granule)]
+    if target.generation.major == 9:
+        limits.append(800 // max(sgprs, 1))
+    if lds:
+        # Four SIMDs share the LDS of a CU, or on RDNA that of a pair of CUs.
+        pool = target.lds_bytes * (1 if target.generation.major == 9 else 2)
+        limits.append(max(1, pool // lds * -(-threads // wave_size) // 4))
+    return min(limits)
+
+
+def _summarize_ptx(text: str) -> CodeSummary:
+    def accesses(op: str) -> tuple[MemoryAccess, ...]:
+        found = re.findall(rf"\b{op}\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)", text)
+        return tuple(MemoryAccess(int(lanes or 1) * int(bits) // 8) for lanes, bits in found)
+
+    x, y, z = re.findall(r"\.(?:max|req)ntid (\d+)(?:, (\d+), (\d+))?", text)[0]
+    return CodeSummary(accesses("ld"), accesses("st"), threads=int(x) * int(y or 1) * int(z or 1), wave_size=32)
+
+
+_SIMD_REGISTER = re.compile(r"%([xyz])mm|\b(q)\d+,")
+_SIMD_BYTES = {"x": 16, "q": 16, "y": 32, "z": 64}
+_ONE_ELEMENT = re.compile(r"s[sd]$|^vcvts|broadcast|insr|extr[bwdq]$|ertps|ractps")
+_STACK_OR_CONSTANT = re.compile(r"\(%r(?:ip|sp|bp)[,)]|\[(?:sp|x29)|:lo12:")
+
+
+def _summarize_cpu(text: str) -> CodeSummary:
+    """Only SIMD accesses to arrays are listed, each as wide as its register."""
+    loads, stores = [], []
+    for mnemonic, operands in re.findall(r"^\t(\w+)\t(.*[(\[].*)$", text, re.MULTILINE):
+        register = _SIMD_REGISTER.search(operands)
+        if register and not _ONE_ELEMENT.search(mnemonic) and not _STACK_OR_CONSTANT.search(operands):
+            is_store = mnemonic.startswith("st") or operands.endswith(")")
+            (stores if is_store else loads).append(MemoryAccess(_SIMD_BYTES[register[1] or register[2]]))
+    return CodeSummary(tuple(loads), tuple(stores))

@@ -1,0 +1,1 @@
+"""Elementwise ops: one expression over arrays that broadcast against each other."""

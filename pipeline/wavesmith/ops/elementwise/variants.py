@@ -1,0 +1,58 @@
+"""Which variants a kernel has: the one that suits a call best, and the list that a bundle carries."""
+
+from collections.abc import Sequence
+
+from wavesmith.bundle.manifest import Access, ViewGuard
+from wavesmith.ops.elementwise.schedule import Schedule
+from wavesmith.ops.elementwise.spec import Spec
+from wavesmith.ops.expression.promotion import Weight
+from wavesmith.targets import Target
+
+_ROWS_RANK = 3  # enough for [batch, token, feature] with any of them sliced or broadcast
+
+
+def run_of(spec: Spec, schedule: Schedule) -> int:
+    return schedule.run_for([dtype.size for dtype in spec.array_dtypes])
+
+
+def best_variant(
+    spec: Spec, target: Target, schedule: Schedule, rank: int, row_length: int, access: Sequence[Access]
+) -> ViewGuard:
+    run = run_of(spec, schedule)
+    # On a GPU, scattered stores are best made an element a thread: neighbouring lanes then share cache lines.
+    scatters = target.driver != "cpu" and "strided" in access[len(spec.arrays) :]
+    if scatters or (rank > 1 and row_length < run):
+        return _general(spec, rank)
+    return ViewGuard(rank, run, tuple(access), target.needs_aligned_vectors)
+
+
+def bundled_variants(spec: Spec, target: Target, schedule: Schedule) -> list[ViewGuard]:
+    """Fastest first. The last takes any view."""
+    run, aligned, rank = run_of(spec, schedule), target.needs_aligned_vectors, min(_ROWS_RANK, spec.max_rank)
+    outputs: list[Access] = ["stream"] * len(spec.results)
+    whole: list[Access] = ["splat" if each.weight == Weight.ZERO_DIM else "stream" for each in spec.arrays]
+    by_broadcast: dict[str | None, Access] = {"row": "cached", "column": "splat"}
+    declared = [by_broadcast.get(each.broadcast, access) for each, access in zip(spec.arrays, whole, strict=True)]
+    # Nothing says which arrays an undeclared broadcast reuses, so all of them stay in the cache.
+    any_rows: list[Access] = ["cached" if access == "stream" else access for access in whole]
+    guards = [
+        ViewGuard(1, run, (*whole, *outputs), aligned),
+        *([ViewGuard(2, run, (*declared, *outputs), aligned)] if declared != whole else []),
+        ViewGuard(rank, run, (*any_rows, *outputs), aligned),
+        _general(spec, 2),
+        _general(spec, spec.max_rank),
+    ]
+    return list(dict.fromkeys(guards))
+
+
+def _general(spec: Spec, rank: int) -> ViewGuard:
+    return ViewGuard(rank, 1, ("strided",) * len(spec.array_dtypes), aligned=False)
+
+
+def variant_name(guard: ViewGuard, input_count: int) -> str:
+    inputs = set(guard.access[:input_count])
+    if "strided" in guard.access:
+        return f"strided_{guard.rank}d"
+    if guard.rank == 1:
+        return "contiguous"
+    return f"{'broadcast' if len(inputs) > 1 and 'stream' in inputs else 'rows'}_{guard.rank}d"

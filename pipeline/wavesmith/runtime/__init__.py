@@ -1,0 +1,1 @@
+"""Load bundles and call their kernels. Nothing here needs the compiler."""

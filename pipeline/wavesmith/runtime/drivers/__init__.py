@@ -1,0 +1,32 @@
+"""The small interface that a launch plan runs over. HIP, CUDA and the simulator each implement it."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from wavesmith.bundle.manifest import Dispatch
+from wavesmith.targets import Target
+
+
+class Parameters:
+    """A kernel's pointers and then its constants, in the form that `kernelParams` takes."""
+
+    def __init__(self, values: Sequence[int]) -> None:
+        # Eight bytes each. The driver reads the first four of a constant's, which are its low half.
+        self.values = (ctypes.c_uint64 * len(values))(*values)
+        start = ctypes.addressof(self.values)
+        self.pointers = (ctypes.c_void_p * len(values))(*range(start, start + 8 * len(values), 8))
+
+
+class Driver(Protocol):
+    """Everything is queued on `stream` and returns at once, unless it says otherwise."""
+
+    target: Target
+
+    def load(self, code: bytes, assembly: str, dispatch: Dispatch) -> Any:
+        """A handle for `launch`, good for the life of the process."""
+
+    def launch(self, function: Any, sizes: tuple[int, ...], parameters: Parameters, stream: int) -> None:
+        """`sizes` is the grid's three, the block's three, and the bytes of dynamic shared memory."""
+
+    def copy(self, destination: int, source: int, length: int, stream: int) -> None: ...

@@ -1,0 +1,58 @@
+"""AMD's HIP module API, through ctypes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import c_size_t, c_void_p
+from typing import Any, ClassVar
+
+from wavesmith.errors import DeviceError, SpecError
+from wavesmith.runtime.drivers import Parameters
+from wavesmith.runtime.drivers.gpu import GpuDriver
+from wavesmith.runtime.drivers.hip_library import hip_library
+from wavesmith.targets import find_target
+
+_COPY_BY_ADDRESS = 4  # hipMemcpyDefault
+
+
+class HipDriver(GpuDriver):
+    NAMES: ClassVar = {
+        "load": "hipModuleLoadData",
+        "function": "hipModuleGetFunction",
+        "allocate": "hipMallocAsync",
+        "free": "hipFreeAsync",
+        "wait": "hipStreamSynchronize",
+    }
+
+    def __init__(self, index: int) -> None:
+        library = hip_library()
+        super().__init__(library, index)
+        if index >= library.device_count():
+            raise DeviceError(f"there is no hip:{index}; HIP finds {library.device_count()} GPUs (try `wavesmith doctor`)")
+        self.product, chip = library.describe(index)
+        try:
+            self.target = find_target(chip)
+        except SpecError:
+            raise DeviceError(f"hip:{index} is a {chip}, which is not among `wavesmith targets`") from None
+        self._launch = library.functions.hipModuleLaunchKernel
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        before = self.library.query("hipGetDevice")
+        self.library.call("hipSetDevice", self.index)
+        try:
+            yield
+        finally:
+            self.library.call("hipSetDevice", before)
+
+    def launch(self, function: Any, sizes: tuple[int, ...], parameters: Parameters, stream: int) -> None:
+        # Under another device, older HIP would launch there instead of refusing.
+        if self.library.query("hipGetDevice") != self.index:
+            with self.current():
+                self.launch(function, sizes, parameters, stream)
+        elif status := self._launch(function, *sizes, c_void_p(stream), parameters.pointers, None):
+            self.library.check("hipModuleLaunchKernel", status)
+
+    def copy(self, destination: int, source: int, length: int, stream: int) -> None:
+        with self.current():
+            arguments = c_void_p(destination), c_void_p(source), c_size_t(length), _COPY_BY_ADDRESS, c_void_p(stream)
+            self.library.call("hipMemcpyAsync", *arguments)

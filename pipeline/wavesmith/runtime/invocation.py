@@ -1,0 +1,68 @@
+"""A call of one vmfb function, with the addresses and scalars left open so that it can be made again."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from wavesmith.bundle.manifest import Bundle, Kernel, Module, Variant
+from wavesmith.dtypes import DType
+from wavesmith.errors import BundleError
+from wavesmith.runtime.views import View
+from wavesmith.targets import Target
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One of a call's arrays. A result must be written whole; scratch holds nothing to begin with."""
+
+    name: str
+    view: View
+    role: Literal["input", "result", "updated", "scratch"]
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Memory that starts `shift` bytes from the address of operand number `slot`."""
+
+    slot: int
+    shift: int
+    dtype: DType
+    shape: tuple[int, ...]
+    lead: int = 0  # bytes at its start that are not the operand's
+    is_bare: bool = False  # the function wants a !hal.buffer, not a tensor
+
+
+@dataclass(frozen=True)
+class Scalar:
+    slot: int
+    dtype: DType
+
+
+Argument = Buffer | Scalar | int
+
+
+@dataclass(frozen=True)
+class Code:
+    bundle: Bundle
+    variant: Variant
+
+    @property
+    def module(self) -> Module:
+        return self.bundle.module(self.variant.module)
+
+
+def variants_for(bundle: Bundle, kernel: Kernel, target: Target) -> list[Code]:
+    if variants := bundle.variants(kernel, target.name):
+        return [Code(bundle, variant) for variant in variants]
+    raise BundleError(f"{kernel.name} was compiled for {', '.join(bundle.targets)}, not for {target.name}")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    code: Code
+    arguments: tuple[Argument, ...]
+    first_allocation: int = 0  # the slot of the plan's first allocation
+
+
+# (addresses by slot, scalars by slot, stream). IREE's runtime also returns the results that it allocated.
+Run = Callable[[Sequence[int], Sequence[Any], int], Any]

@@ -1,0 +1,156 @@
+"""Run vmfb functions through IREE's runtime, which waits for the result."""
+
+import ctypes
+import math
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+
+from wavesmith.dtypes import BOOL, DTYPES, DType, Kind
+from wavesmith.errors import BundleError, DeviceError
+from wavesmith.runtime import dlpack
+from wavesmith.runtime.arrays import empty_on_host
+from wavesmith.runtime.invocation import Buffer, Invocation, Operand, Scalar
+from wavesmith.runtime.views import HOST, host_bytes
+
+_Type = rt.HalElementType
+_FLOAT_TYPES = {
+    "f64": _Type.FLOAT_64, "f32": _Type.FLOAT_32, "f16": _Type.FLOAT_16, "bf16": _Type.BFLOAT_16,
+    "f8e4m3fn": _Type.FLOAT_8_E4M3_FN, "f8e5m2": _Type.FLOAT_8_E5M2,
+    "f8e4m3fnuz": _Type.FLOAT_8_E4M3_FNUZ, "f8e5m2fnuz": _Type.FLOAT_8_E5M2_FNUZ,
+}  # fmt: skip
+_USAGE = rt.BufferUsage.DEFAULT
+
+
+def _element_type(dtype: DType) -> Any:
+    if dtype.kind == Kind.FLOAT:
+        return _FLOAT_TYPES[dtype.name]
+    return _Type.BOOL_8 if dtype is BOOL else getattr(_Type, f"{'' if dtype.is_signed else 'U'}INT_{dtype.bits}")
+
+
+def _dtype_of(element_type: Any) -> DType:
+    for dtype in DTYPES.values():
+        if int(_element_type(dtype)) == int(element_type):
+            return dtype
+    return DTYPES[f"i{int(element_type) & 0xFF}"]  # the explicitly signed integers
+
+
+@contextmanager
+def _explained(action: str, error: type[Exception] = DeviceError) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError, IndexError, NotImplementedError) as cause:
+        # IREE's messages start with a source location and go on with a stack trace.
+        detail = str(cause).split("\n")[0].split("; ", 1)[-1]
+        raise error(f"IREE could not {action}: {detail[:300]}") from None
+
+
+class IreeDevice:
+    """An IREE device, and the modules loaded on it."""
+
+    def __init__(self, driver: str, index: int) -> None:
+        self.driver, self.index = driver, index
+        with _explained(f"open its {driver} driver"):
+            self._driver = rt._binding.create_hal_driver(driver)
+            self._device = self._driver.create_device(self._driver.query_available_devices()[index])
+        self._instance = rt.VmInstance()
+        self._loaded: dict[bytes, tuple[Any, Any, threading.Lock]] = {}
+        self._lock = threading.Lock()
+
+    def _load(self, vmfb: bytes) -> tuple[Any, Any, threading.Lock]:
+        with self._lock:
+            if vmfb not in self._loaded:
+                module = read_module(self._instance, vmfb, "the module")
+                with _explained("load the module"):
+                    context = rt.VmContext(self._instance, [rt.create_hal_module(self._instance, self._device), module])
+                self._loaded[vmfb] = module, context, threading.Lock()
+            return self._loaded[vmfb]
+
+    def invoke(
+        self, invocation: Invocation, vmfb: bytes, operands: Sequence[Operand], addresses: Sequence[int], scalars: Sequence[Any]
+    ) -> list[Any]:
+        """The function's results, as IREE holds them."""
+        module, context, lock = self._load(vmfb)
+        name = invocation.code.variant.function
+        arguments, results = rt.VmVariantList(len(invocation.arguments)), rt.VmVariantList(4)
+        to_copy_back = []
+        with _explained(f"run {name}"):
+            for argument in invocation.arguments:
+                if isinstance(argument, Buffer):
+                    operand, base = operands[argument.slot], addresses[argument.slot] + argument.shift
+                    length = math.prod(argument.shape) * argument.dtype.size
+                    is_copied = operand.view.device == HOST and not self.driver.startswith("local")
+                    buffer = self._upload(base, length) if is_copied or not length else self._share(base, length)
+                    if is_copied and operand.role != "input":
+                        to_copy_back.append((buffer, argument.lead, base, length))
+                    view = rt.HalBufferView(buffer, argument.shape, _element_type(argument.dtype))
+                    arguments.push_ref(buffer.ref if argument.is_bare else view.ref)
+                elif not isinstance(argument, Scalar):
+                    arguments.push_int(argument)
+                elif argument.dtype.kind == Kind.FLOAT:
+                    arguments.push_float(float(scalars[argument.slot]))
+                else:
+                    arguments.push_int(int(scalars[argument.slot]))
+            with lock:  # a context runs one call at a time
+                context.invoke(module.lookup_function(name), arguments, results)
+            for buffer, lead, base, length in to_copy_back:
+                np.frombuffer(host_bytes(base, length), np.uint8)[lead:] = self._download(buffer, length)[lead:]
+        return [results.get_variant(index) for index in range(len(results))]
+
+    def to_host(self, result: Any) -> Any:
+        """One of `invoke`'s results as a NumPy array or a number."""
+        if isinstance(result, int | float):
+            return result
+        view = result.deref(rt.HalBufferView)
+        array = empty_on_host(_dtype_of(view.element_type), tuple(view.shape))
+        with _explained("read a result"):
+            array.reshape(-1).view(np.uint8)[:] = self._download(view.get_buffer(), array.nbytes)
+        return array
+
+    def _share(self, base: int, length: int) -> Any:
+        if self.driver.startswith("local"):
+            memory = rt.MemoryType.DEVICE_LOCAL | rt.MemoryType.HOST_VISIBLE
+            return self._device.allocator.import_host_allocation(host_bytes(base, length), memory, _USAGE)
+        return self._device.from_dlpack_capsule(dlpack.lend(base, length, self.driver, self.index)).get_buffer()
+
+    def _upload(self, base: int, length: int) -> Any:
+        data = host_bytes(base, length) if length else ctypes.c_ubyte()
+        return self._device.allocator.allocate_buffer_copy(
+            rt.MemoryType.DEVICE_LOCAL, _USAGE, self._device, np.frombuffer(data, np.uint8)
+        )
+
+    def _download(self, buffer: Any, length: int) -> Any:
+        if not length:
+            return np.empty(0, np.uint8)
+        return rt.DeviceArray(self._device, rt.HalBufferView(buffer, [length], _Type.UINT_8)).to_host()
+
+
+def read_module(instance: Any, vmfb: bytes, label: str) -> Any:
+    """Verifies the bytecode, and runs none of it."""
+    with _explained(f"read {label}, which is truncated, damaged or from another IREE release", BundleError):
+        return rt.VmModule.copy_buffer(instance, vmfb)
+
+
+def reflect(vmfb: bytes, label: str) -> dict[str, dict[str, str]]:
+    """What each exported function says about itself."""
+    module = read_module(rt.VmInstance(), vmfb, label)
+    return {name: module.lookup_function(name).reflection for name in module.function_names}
+
+
+# By process too: a forked child has none of its parent's worker threads, and must not even destroy its devices.
+_devices: dict[tuple[int, str, int], IreeDevice] = {}
+_opening = threading.Lock()
+
+
+def open_device(driver: str, index: int = 0) -> IreeDevice:
+    key = os.getpid(), driver, index
+    if key not in _devices:
+        with _opening:
+            if key not in _devices:
+                _devices[key] = IreeDevice(driver, index)
+    return _devices[key]

@@ -1,0 +1,94 @@
+"""Open bundles and vmfb files, and hand out their kernels."""
+
+import io
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from wavesmith.bundle import archive, lone_vmfb
+from wavesmith.bundle.declaration import read_declaration
+from wavesmith.bundle.manifest import FORMAT, VMFB, Bundle, Kernel, Manifest, Module, Variant
+from wavesmith.errors import BundleError, suggest
+from wavesmith.runtime import iree_launcher
+from wavesmith.runtime.devices import find_device
+from wavesmith.runtime.elementwise import BundledSource, ElementwiseKernel
+from wavesmith.runtime.program import Program
+
+_TARGET_MARKS = ((rb"amdhsa-\w*-(gfx[0-9a-f]+)", None), (rb"cuda-nvptx-fb", "cuda"), (rb"(?:embedded|system)-elf-", "cpu"))
+
+
+def read_bundle(path: Path) -> Bundle:
+    """Runs nothing from the file."""
+    label = str(path)
+    try:
+        with path.open("rb") as file:
+            archive.check_size(os.fstat(file.fileno()).st_size, label)
+            data = file.read(archive.MAX_BYTES)
+    except OSError as error:
+        raise BundleError(f"cannot read {label}: {error.strerror}") from None
+    # A vmfb is a zip too, but has its flatbuffer's tag near the start.
+    if b"IREE" not in data[:256]:
+        return archive.unpack(io.BytesIO(data), label)
+    return lone_vmfb.read(data, label) or _describe_bare(data, label)
+
+
+def _describe_bare(vmfb: bytes, label: str) -> Bundle:
+    """A vmfb from stock IREE says only what its functions take, and what its code is for."""
+    functions = iree_launcher.reflect(vmfb, label)
+    targets = [name or match[1].decode() for mark, name in _TARGET_MARKS if (match := re.search(mark, vmfb))]
+    modules = tuple(Module(target, target, (), ()) for target in targets or ["cpu"])
+    reason = "wavesmith did not compile it"
+    kernels = tuple(
+        Kernel(
+            name,
+            "program",
+            {"function": name},
+            *read_declaration(name, reflection["iree.abi.declaration"]),
+            tuple(Variant(module.name, name, (), no_plan_reason=reason) for module in modules),
+        )
+        for name, reflection in functions.items()
+        if "iree.abi.declaration" in reflection
+    )
+    if not kernels:
+        raise BundleError(f"{label} declares the signature of none of its functions")
+    return Bundle(Manifest(FORMAT, "unknown", modules, kernels), {module.name + VMFB: vmfb for module in modules})
+
+
+class UnknownKernel(BundleError, KeyError):
+    __str__ = BundleError.__str__  # KeyError's would put the message in quotes
+
+
+class Kernels(Mapping[str, ElementwiseKernel | Program]):
+    """A bundle's kernels, by name."""
+
+    def __init__(self, bundle: Bundle, device: Any = None, label: str = "the bundle") -> None:
+        self._label = label
+        if device is not None:
+            device = find_device(device)
+            if device.target.name not in bundle.targets:
+                has = ", ".join(bundle.targets)
+                raise BundleError(f"{label} was compiled for {has}, but {device.name} needs {device.target.name}")
+        self._kernels = {
+            kernel.name: Program(bundle, kernel, device)
+            if kernel.family == "program"
+            else ElementwiseKernel(BundledSource(bundle, kernel), device)
+            for kernel in bundle.manifest.kernels
+        }
+
+    def __getitem__(self, name: str) -> ElementwiseKernel | Program:
+        if name not in self._kernels:
+            raise UnknownKernel(f"{self._label} has no kernel {name!r}; {suggest(str(name), self._kernels)}")
+        return self._kernels[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._kernels)
+
+    def __len__(self) -> int:
+        return len(self._kernels)
+
+
+def load(path: str | os.PathLike[str], device: Any = None) -> Kernels:
+    """The kernels of a .wsb or .vmfb file. With no `device`, each call runs where its arrays are."""
+    return Kernels(read_bundle(Path(path)), device, str(path))

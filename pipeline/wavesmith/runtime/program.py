@@ -1,0 +1,204 @@
+"""Call a function of a user's own program. It takes dense arrays, so any other view is copied."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wavesmith.bundle.manifest import Bundle, Kernel, Parameter
+from wavesmith.dtypes import DTYPES, DType, Kind
+from wavesmith.errors import ArgumentError
+from wavesmith.runtime import arrays
+from wavesmith.runtime.arguments import bind, check_integer, check_output, check_type, outputs_of
+from wavesmith.runtime.devices import Device, Gpu, device_for
+from wavesmith.runtime.executor import BoundPlan
+from wavesmith.runtime.invocation import Argument, Buffer, Code, Invocation, Operand, Scalar, variants_for
+from wavesmith.runtime.views import ALIGNMENT, HOST, dense_strides
+
+
+def is_storage(parameter: Parameter) -> bool:
+    """Room for a result, which the caller does not pass."""
+    return parameter.result is not None and parameter.shape is None
+
+
+class Program:
+    def __init__(self, bundle: Bundle, kernel: Kernel, device: Any = None) -> None:
+        self._bundle, self._kernel, self._device = bundle, kernel, device
+        self._inputs = [parameter for parameter in kernel.inputs if not is_storage(parameter)]
+
+    def __repr__(self) -> str:
+        return f"<wavesmith program {self._kernel.name} of {', '.join(each.name for each in self._inputs)}>"
+
+    def __call__(
+        self, /, *args: Any, out: Any = None, device: Any = None, stream: Any = None, launcher: Any = None, **named: Any
+    ) -> Any:
+        kernel, names = self._kernel, [parameter.name for parameter in self._inputs]
+        given = bind(kernel.name, names, args, named)
+        outputs = () if out is None else outputs_of(kernel.name, out, len(kernel.outputs))
+        names += [parameter.name for parameter in kernel.outputs[: len(outputs)]]
+        stream = None if stream is None else arrays.stream_handle(stream)
+        values = dict(zip(names, arrays.adopt(names, (*given, *outputs), stream), strict=True))
+        sizes: dict[str, tuple[int, str]] = {}
+        for parameter in (*self._inputs, *kernel.outputs[: len(outputs)]):
+            self._check(parameter, values[parameter.name], sizes)
+
+        call = _Call(kernel, values, self._device if device is None else device, stream)
+        (code,) = variants_for(self._bundle, kernel, call.device.target)
+        results = call.run(code, launcher, {name: size for name, (size, _) in sizes.items()})
+        for parameter, result in zip(kernel.outputs, results if outputs else (), strict=False):
+            call.store(parameter.name, result)
+        returned = outputs or tuple(results)
+        return returned[0] if len(returned) == 1 else returned
+
+    def _check(self, parameter: Parameter, value: Any, sizes: dict[str, tuple[int, str]]) -> None:
+        label = self._kernel.name
+        if type(value) in arrays.SCALAR_TYPES:
+            check_type(label, parameter, type(value))
+            if DTYPES[parameter.dtype].kind == Kind.INT:
+                check_integer(value, DTYPES[parameter.dtype].bits)
+            return
+        arrays.adapter_of(value).probe(value)
+        view = arrays.view_of(value)
+        check_type(label, parameter, view)
+        expected = parameter.shape or ()
+        fixed = [(size, found) for size, found in zip(expected, view.shape, strict=False) if isinstance(size, int)]
+        if len(expected) != len(view.shape) or any(size != found for size, found in fixed):
+            shown = ", ".join(map(str, expected))
+            raise ArgumentError(f"{label} takes shape ({shown}) for {parameter.name}, but got {view.shape}")
+        for axis, (size, found) in enumerate(zip(expected, view.shape, strict=True)):
+            place = f"axis {axis} of {parameter.name}"
+            if isinstance(size, str) and sizes.setdefault(size, (found, place))[0] != found:
+                raise ArgumentError(f"{label} needs equal sizes, but {sizes[size][1]} is {sizes[size][0]} and {place} is {found}")
+
+
+class _Within(NamedTuple):
+    address: int
+    dtype: DType
+    shape: tuple[int, ...]
+
+
+class _Call:
+    def __init__(self, kernel: Kernel, values: dict[str, Any], device: Any, stream: int | None) -> None:
+        self._kernel, self._values, self._given_stream = kernel, values, stream
+        present = {name: value for name, value in values.items() if type(value) in arrays.ADAPTERS}
+        self.device: Device
+        self.device, self._place = device_for(device, list(present), [arrays.view_of(each) for each in present.values()])
+        if stream is not None and self._place == HOST:
+            raise ArgumentError("stream= is for arrays on a GPU, and these are on the host")
+        self._like = arrays.leader(list(present.values()) or [np.empty(0)])
+        self._adapter = arrays.adapter_of(self._like)
+        self._stream = 0 if self._place == HOST else self._adapter.current_stream(self._like) if stream is None else stream
+        self._arrays: list[Any] = []
+        self._operands: list[Operand] = []
+
+    def _empty(self, dtype: DType, shape: tuple[int, ...]) -> Any:
+        return self._adapter.empty(self._like, dtype, shape, dense_strides(shape), self._given_stream)
+
+    def _add(self, name: str, array: Any, role: Any) -> int:
+        self._arrays.append(array)
+        self._operands.append(Operand(name, arrays.view_of(array), role))
+        return len(self._arrays) - 1
+
+    @staticmethod
+    def _is_plain(array: Any) -> bool:
+        view = arrays.view_of(array)
+        return view.is_contiguous and not view.address % ALIGNMENT and not arrays.adapter_of(array).needs_copy(array)
+
+    def _buffer(self, parameter: Parameter, sizes: dict[str, int]) -> Buffer:
+        if is_storage(parameter):
+            output = self._kernel.outputs[parameter.result or 0]
+            shape = tuple(size if isinstance(size, int) else sizes.get(size, -1) for size in output.shape or ())
+            if -1 in shape:
+                raise ArgumentError(f"the shape of {output.name} does not follow from the inputs; pass out=")
+            array = self._values.get(output.name)
+            inputs = [operand.view for operand in self._operands]
+            if array is None or not self._is_plain(array) or any(map(arrays.view_of(array).may_overlap, inputs)):
+                array = self._empty(DTYPES[output.dtype], shape)
+            check_output(output.name, arrays.view_of(array), shape)
+            return Buffer(self._add(output.name, array, "result"), 0, DTYPES[output.dtype], shape, is_bare=True)
+        array = self._values[parameter.name]
+        view = arrays.view_of(array)
+        if parameter.result is not None:
+            check_output(parameter.name, view, view.shape)
+        if not self._is_plain(array):
+            array = self._empty(view.dtype, view.shape)
+            self._adapter.assign(array, self._values[parameter.name], self._given_stream)
+        slot = self._add(parameter.name, array, "input" if parameter.result is None else "updated")
+        return Buffer(slot, 0, view.dtype, view.shape)
+
+    def run(self, code: Code, launcher: Any, sizes: dict[str, int]) -> list[Any]:
+        parameters = self._kernel.inputs
+        scalars = [self._values[parameter.name] if parameter.is_scalar else 0 for parameter in parameters]
+        # Storage goes last, so that it can be checked against every input.
+        arguments: dict[int, Argument] = {
+            position: Scalar(position, DTYPES[parameter.dtype]) if parameter.is_scalar else self._buffer(parameter, sizes)
+            for position, parameter in sorted(enumerate(parameters), key=lambda item: is_storage(item[1]))
+        }
+        invocation = Invocation(code, tuple(arguments[position] for position in sorted(arguments)), len(self._arrays))
+        tied = {
+            parameter.result: (parameter, self._arrays[argument.slot])
+            for parameter, argument in zip(parameters, invocation.arguments, strict=True)
+            if parameter.result is not None and isinstance(argument, Buffer)
+        }
+        by_plan = self.device.choose_launcher(launcher, code, self._place) == "plan"
+        results = self._run_plan(invocation, scalars) if by_plan else self._run_iree(invocation, scalars)
+        for number, (parameter, array) in tied.items():
+            if is_storage(parameter):
+                results[number] = array
+            else:
+                self.store(parameter.name, array)
+        return results
+
+    def _addresses(self) -> list[int]:
+        return [operand.view.address for operand in self._operands]
+
+    def _run_plan(self, invocation: Invocation, scalars: Sequence[Any]) -> list[Any]:
+        plan, bound = invocation.code.variant.plan, BoundPlan(invocation, scalars)
+        assert plan
+        for number, length in enumerate(map(bound.value, plan.allocations)):
+            self._add(f"allocation {number}", self._empty(DTYPES["u8"], (length,)), "scratch")
+        results = []
+        for parameter, result in zip(self._kernel.outputs, plan.results, strict=True):
+            slot, offset = bound.locate(result.place)
+            dtype, shape = DTYPES[parameter.dtype], tuple(map(bound.value, result.shape))
+            if slot >= invocation.first_allocation:
+                results.append(self._adapter.part_of(self._arrays[slot], offset, dtype, shape))
+            else:  # the function hands one of its arguments back, or a part of one
+                results.append(_Within(self._operands[slot].view.address + offset, dtype, shape))
+        self.device.by_plan([bound], self._operands)(self._addresses(), scalars, self._stream)
+        tied = {parameter.result for parameter in self._kernel.inputs if is_storage(parameter)}
+        return [
+            self._copy_out(*result) if isinstance(result, _Within) and number not in tied else result
+            for number, result in enumerate(results)
+        ]
+
+    def _run_iree(self, invocation: Invocation, scalars: Sequence[Any]) -> list[Any]:
+        held = self.device.by_iree([invocation], self._operands)(self._addresses(), scalars, self._stream)
+        tied = {parameter.result for parameter in self._kernel.inputs if is_storage(parameter)}
+        reader = self.device.iree_device(self._operands)
+        results = [None if number in tied else reader.to_host(each) for number, each in enumerate(held)]
+        if self._place == HOST and self._adapter is arrays.NUMPY:
+            return results
+        copies = [self._copy_out(r.ctypes.data, arrays.view_of(r).dtype, r.shape) if isinstance(r, np.ndarray) else r for r in results]
+        if self._place != HOST:
+            self.device.wait(self._stream)
+        return copies
+
+    def _copy_out(self, address: int, dtype: DType, shape: tuple[int, ...]) -> Any:
+        array = self._empty(dtype, shape)
+        length, destination = math.prod(shape) * dtype.size, arrays.view_of(array).address
+        if isinstance(self.device, Gpu) and self._place != HOST and length:
+            self.device.driver.copy(destination, address, length, self._stream)
+        elif length:
+            ctypes.memmove(destination, address, length)
+        return array
+
+    def store(self, name: str, result: Any) -> None:
+        """Put a result into one of the caller's arrays, unless it is there already."""
+        destination = self._values[name]
+        check_output(name, arrays.view_of(destination), arrays.view_of(result).shape)
+        if result is not destination:
+            self._adapter.assign(destination, result, self._given_stream)
+        arrays.adapter_of(destination).note_written(destination)

@@ -1,0 +1,89 @@
+"""Where an array's elements are, whichever library owns it."""
+
+import ctypes
+import math
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wavesmith.dtypes import DType
+
+ALIGNMENT = 64  # IREE assumes this of every binding
+HOST = "cpu"
+
+
+def extent(sizes: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
+    """The lowest and highest element offsets, counted from element 0."""
+    reaches = [(size - 1) * stride for size, stride in zip(sizes, strides, strict=True)]
+    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+
+
+def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def host_bytes(address: int, length: int) -> "ctypes.Array[ctypes.c_ubyte]":
+    return (ctypes.c_ubyte * length).from_address(address)
+
+
+@dataclass(frozen=True)
+class View:
+    address: int
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    device: str = HOST
+    writable: bool = True
+
+    def at(self, address: int) -> "View":
+        return replace(self, address=address)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The bytes that hold it, counted from `address`."""
+        low, high = extent(self.shape, self.strides)
+        return (low * self.dtype.size, (high + 1) * self.dtype.size) if self.size else (0, 0)
+
+    @property
+    def steps(self) -> list[tuple[int, int]]:
+        """(size, stride) of the dimensions that have more than one element."""
+        return [(size, stride) for size, stride in zip(self.shape, self.strides, strict=True) if size > 1]
+
+    @property
+    def is_contiguous(self) -> bool:
+        return not self.size or self.steps == View(0, self.dtype, self.shape, dense_strides(self.shape)).steps
+
+    @property
+    def has_gaps(self) -> bool:
+        low, high = self.span
+        return high - low > self.dtype.size * math.prod(size for size, stride in self.steps if stride)
+
+    @property
+    def may_repeat_elements(self) -> bool:
+        reach = 0
+        for size, stride in sorted(self.steps, key=lambda step: abs(step[1])):
+            if abs(stride) <= reach:
+                return self.size > 0
+            reach += (size - 1) * abs(stride)
+        return False
+
+    def as_numpy(self) -> NDArray[Any]:
+        """Owns nothing. Over a GPU's memory it serves only to compare addresses."""
+        interface = {
+            "version": 3,
+            "data": (self.address or ALIGNMENT, False),
+            "shape": self.shape,
+            "strides": tuple(stride * self.dtype.size for stride in self.strides),
+            "typestr": f"=u{self.dtype.size}",
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface)).view(self.dtype.numpy)
+
+    def may_overlap(self, other: "View") -> bool:
+        return bool(np.may_share_memory(self.as_numpy(), other.as_numpy(), max_work=10_000))
