@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import threading
 import warnings
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import platformdirs
 
 from wavesmith.bundle import archive
 from wavesmith.bundle.manifest import Bundle
-from wavesmith.errors import BundleError
+from wavesmith.errors import BundleError, CompileError
 from wavesmith.files import PACKAGE, replacing, shipped
 from wavesmith.host import cpu_levels
 from wavesmith.targets import Target
@@ -56,8 +58,26 @@ def write(path: Path, bundle: Bundle) -> None:
         partial.write_bytes(archive.pack(bundle))
 
 
-def keep(path: Path, bundle: Bundle) -> Bundle:
-    """Write an entry if that can be done. The call that needed it goes on either way."""
+_in_memory: dict[Path, Bundle] = {}
+_building: dict[Path, threading.Lock] = {}
+
+
+def obtain(path: Path, build: Callable[[], Bundle], label: str, instead: Path | None = None) -> Bundle:
+    """An entry, compiled if need be. Where there is no compiler, the entry `instead` will do."""
+    with _building.setdefault(path, threading.Lock()):
+        if path not in _in_memory:
+            _in_memory[path] = read(path) or _build(path, build, label, instead)
+    return _in_memory[path]
+
+
+def _build(path: Path, build: Callable[[], Bundle], label: str, instead: Path | None) -> Bundle:
+    from wavesmith.compiler.iree import find_compiler
+
+    if not find_compiler():
+        if instead and (bundle := read(instead)):
+            return bundle
+        raise CompileError(f"{label} is not in the cache at {path.parent}, and iree-base-compiler is not installed")
+    bundle = build()
     try:
         write(path, bundle)
     except OSError as error:

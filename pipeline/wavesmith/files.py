@@ -24,8 +24,6 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise SpecError(f"{path} is not UTF-8 text") from None
-    except OSError as error:
-        raise SpecError(f"cannot read {path}: {error.strerror}") from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:

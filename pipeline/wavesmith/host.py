@@ -14,6 +14,8 @@ def cpu_levels() -> tuple[str, ...]:
     if platform.machine().lower() in ("aarch64", "arm64"):
         return ("aarch64",)
     if not all(__cpu_features__.get(feature) for feature in ("AVX2", "FMA3", "F16C")):
-        raise DeviceError(f"the cpu target needs AArch64, or x86-64 with AVX2 and FMA; this {platform.machine()} is neither")
+        raise DeviceError(
+            f"the cpu target needs AArch64, or x86-64 with AVX2 and FMA; this {platform.machine()} is neither"
+        )
     has_avx512 = all(__cpu_features__.get(f"AVX512{part}") for part in ("F", "BW", "CD", "DQ", "VL"))
     return ("x86-64-v3", "x86-64-v4") if has_avx512 else ("x86-64-v3",)

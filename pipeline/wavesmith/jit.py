@@ -1,28 +1,25 @@
 """Elementwise kernels that are compiled on first use, one variant at a time."""
 
 import os
-import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from wavesmith import cache
 from wavesmith.bundle.manifest import Bundle, ViewGuard
 from wavesmith.dtypes import DType
-from wavesmith.errors import ArgumentError, CompileError
+from wavesmith.errors import ArgumentError
 from wavesmith.ops.elementwise.spec import SCALAR_TYPES, Input, Spec
 from wavesmith.ops.elementwise.variants import best_variant, run_of
 from wavesmith.ops.expression.promotion import Weight
 from wavesmith.ops.expression.syntax import parse
-from wavesmith.runtime import arrays
 from wavesmith.runtime.arguments import bind, outputs_of
 from wavesmith.runtime.elementwise import ElementwiseKernel, first_passing, guarded_variants
 from wavesmith.runtime.elementwise_call import Given, Typed, describe, plan_invocations
 from wavesmith.runtime.invocation import Code
 from wavesmith.runtime.layout import Piece
 from wavesmith.runtime.views import View
-from wavesmith.schedules import Overrides, elementwise_schedule
+from wavesmith.schedules import Overrides, elementwise_schedule, overrides_from
 from wavesmith.targets import Target, find_target
 
 
@@ -41,14 +38,14 @@ class _CompilingSource:
         self.label = repr(self._expression.text)
         self.names = self._expression.names
         self.result_count = len(self._expression.results)
-        self._bundles: dict[Path, Bundle] = {}
-        self._lock = threading.Lock()
 
     def typed(self, given: Sequence[Given], out_dtypes: tuple[DType, ...]) -> Typed:
         spec = Spec(self._expression, tuple(map(_input, self.names, given)))
         for result, dtype in zip(spec.results, out_dtypes, strict=False):
             if dtype.kind < result.dtype.kind:
-                raise ArgumentError(f"the result is {result.dtype}, and out= of {dtype} would lose it; cast it explicitly")
+                raise ArgumentError(
+                    f"the result is {result.dtype}, and out= of {dtype} would lose it; cast it explicitly"
+                )
         spec = spec.storing_as(out_dtypes) if out_dtypes else spec
         return Typed(*spec.signature(), lambda target: spec.max_rank, lambda *call: self._choose(spec, *call))
 
@@ -57,28 +54,18 @@ class _CompilingSource:
         access = piece.access(run_of(spec, schedule), target.needs_aligned_vectors)
         guard = best_variant(spec, target, schedule, len(piece.sizes), piece.sizes[-1], access)
         path = cache_path(spec, target, self._overrides, guard)
-        with self._lock:
-            if path not in self._bundles:
-                self._bundles[path] = self._obtain(path, spec, target, guard)
-        bundle = self._bundles[path]
+        bundle = self._obtain(path, spec, target, guard)
         return first_passing(guarded_variants(bundle, bundle.manifest.kernels[0], target), piece)
 
     def _obtain(self, path: Path, spec: Spec, target: Target, guard: ViewGuard) -> Bundle:
-        if bundle := cache.read(path):
-            return bundle
-        from wavesmith.compiler import iree
+        def build() -> Bundle:
+            from wavesmith.compiler import elementwise, iree
 
-        if iree.find_compiler():
-            from wavesmith.compiler.elementwise import compile_elementwise
+            return elementwise.compile_elementwise("kernel", spec, target, self._overrides, iree.Options(), [guard])
 
-            return cache.keep(path, compile_elementwise("kernel", spec, target, self._overrides, iree.Options(), [guard]))
-        if bundle := cache.read(cache_path(spec, target, self._overrides, None)):
-            return bundle
         types = ", ".join(f"{each.name}: {each.dtype}" for each in spec.inputs)
-        raise CompileError(
-            f"{self.label} ({types}) for {target.name} is not in the cache at {cache.directory()},"
-            " and the iree-base-compiler package is not installed"
-        )
+        label = f"{self.label} ({types}) for {target.name}"
+        return cache.obtain(path, build, label, instead=cache_path(spec, target, self._overrides, None))
 
 
 def _input(name: str, given: Given) -> Input:
@@ -111,9 +98,4 @@ def elementwise(
     transform: str | os.PathLike[str] | None = None,
 ) -> Elementwise:
     """One kernel for `expression`. `schedule` is numbers or a file of them; `transform` is a script's file."""
-    overrides = Overrides()
-    if schedule is not None:
-        overrides = overrides.with_numbers(schedule) if isinstance(schedule, Mapping) else overrides.with_file(Path(schedule))
-    if transform is not None:
-        overrides = overrides.with_script(Path(transform))
-    return Elementwise(_CompilingSource(expression, overrides))
+    return Elementwise(_CompilingSource(expression, overrides_from("elementwise", schedule, transform)))

@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from wavesmith.bundle import manifest
 from wavesmith.errors import SpecError, suggest
 from wavesmith.files import read_text, read_toml, shipped
-from wavesmith.ops.elementwise.schedule import SCRIPT, Schedule
+from wavesmith.ops.elementwise.schedule import Schedule
 from wavesmith.targets import TARGETS, Target, find_target
 
 FORMAT = 1
-FAMILIES = ("elementwise",)
+FAMILIES = tuple(family for family in manifest.FAMILIES if family != "program")
+_KINDS = {bool: "true or false", int: "a whole number", str: "a word"}
 Numbers = Mapping[str, Any]
 
 
@@ -33,8 +36,9 @@ class Script:
 
 
 @cache
-def shipped_script() -> Script:
-    return Script(SCRIPT, read_text(shipped(SCRIPT)))
+def shipped_script(family: str) -> Script:
+    name = f"transforms/{family}.mlir"
+    return Script(name, read_text(shipped(name)))
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,8 @@ class Overrides:
     tables: tuple[Mapping[tuple[str, str], Numbers], ...] = ()  # later ones win
     script: Script | None = None
 
-    def with_numbers(self, numbers: Numbers) -> "Overrides":
-        return Overrides((*self.tables, {("", ""): dict(numbers)}), self.script)
+    def with_numbers(self, numbers: Numbers, family: str = "") -> "Overrides":
+        return Overrides((*self.tables, {("", family): dict(numbers)}), self.script)
 
     def with_file(self, path: Path) -> "Overrides":
         return Overrides((*self.tables, _read_schedule_file(path)), self.script)
@@ -58,7 +62,17 @@ class Overrides:
 
     def numbers(self, target: Target, family: str) -> dict[str, Any]:
         keys = (("", ""), ("", family), (target.name, family))
-        return {name: value for table in self.tables for key in keys for name, value in table.get(key, {}).items()}
+        # A number given with no family goes to the families that have it.
+        others = {name for other in FAMILIES for name in _defaults(target.name, other)} - {
+            *_defaults(target.name, family)
+        }
+        return {
+            name: value
+            for table in self.tables
+            for key in keys
+            for name, value in table.get(key, {}).items()
+            if key[1] or name not in others
+        }
 
 
 def _read_schedule_file(path: Path) -> dict[tuple[str, str], Numbers]:
@@ -92,14 +106,33 @@ def _defaults(target_name: str, family: str) -> Numbers:
     return _read_schedule_file(shipped(f"transforms/targets/{target_name}.toml"))["", family]
 
 
-def elementwise_schedule(target: Target, overrides: Overrides) -> Schedule:
-    defaults, chosen = _defaults(target.name, "elementwise"), overrides.numbers(target, "elementwise")
+def numbers_for(family: str, target: Target, overrides: Overrides) -> tuple[dict[str, Any], frozenset[str]]:
+    """The numbers that apply, and the names of those that the user chose."""
+    defaults, chosen = _defaults(target.name, family), overrides.numbers(target, family)
     for name, value in chosen.items():
         if name not in defaults:
-            raise SpecError(f"unknown schedule number {name!r}; {suggest(name, defaults)}")
+            raise SpecError(f"unknown {family} schedule number {name!r}; {suggest(name, defaults)}")
         if type(value) is not type(defaults[name]):
-            expected = "true or false" if isinstance(defaults[name], bool) else "a whole number"
-            raise SpecError(f"{name} must be {expected}, not {value!r}")
-    schedule = Schedule(**{**defaults, **chosen}, chosen=frozenset(chosen))
+            raise SpecError(f"{name} must be {_KINDS[type(defaults[name])]}, not {value!r}")
+    return {**defaults, **chosen}, frozenset(chosen)
+
+
+def elementwise_schedule(target: Target, overrides: Overrides) -> Schedule:
+    numbers, chosen = numbers_for("elementwise", target, overrides)
+    schedule = Schedule(**numbers, chosen=chosen)
     schedule.check(target)
     return schedule
+
+
+def overrides_from(
+    family: str, schedule: Numbers | str | PathLike[str] | None, transform: str | PathLike[str] | None
+) -> Overrides:
+    """From the `schedule=` and `transform=` arguments of the Python functions."""
+    overrides = Overrides()
+    if schedule is not None:
+        overrides = (
+            overrides.with_numbers(schedule, family)
+            if isinstance(schedule, Mapping)
+            else overrides.with_file(Path(schedule))
+        )
+    return overrides if transform is None else overrides.with_script(Path(transform))

@@ -41,6 +41,9 @@ def read(vmfb: bytes, label: str) -> Bundle | None:
     match = _DESCRIPTION.search(vmfb)
     if match is None and _MARK not in vmfb and FUNCTION.encode() not in vmfb:
         return None
-    if match is None or match[1].decode() != hashlib.sha256(vmfb[: match.start(1)] + _BLANK + vmfb[match.end(1) :]).hexdigest():
+    if (
+        match is None
+        or match[1].decode() != hashlib.sha256(vmfb[: match.start(1)] + _BLANK + vmfb[match.end(1) :]).hexdigest()
+    ):
         raise BundleError(f"{label} was truncated, altered or damaged: it does not match its checksum")
     return archive.unpack(io.BytesIO(base64.b64decode(match[2])), label, vmfb)

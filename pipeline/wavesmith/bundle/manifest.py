@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from wavesmith.bundle.plan import Plan
 
 FORMAT = 1
+FAMILIES = ("elementwise", "program")  # each has a module of its name in wavesmith.runtime and wavesmith.families
 
 # How an array's innermost dimension is read or written.
 # stream: consecutive, and no element twice. cached: consecutive. splat: one value. strided: any step.
@@ -33,12 +34,21 @@ class ViewGuard(Struct, frozen=True, tag="views"):
     aligned: bool  # a consecutive run must start at a multiple of its own size
 
 
+class FactGuard(Struct, frozen=True, tag="facts"):
+    """Facts about a call that must all hold. The kernel's family names them."""
+
+    facts: dict[str, int | bool | str]
+
+
+Guard = ViewGuard | FactGuard
+
+
 class Dispatch(Struct, frozen=True, omit_defaults=True):
     """One compiled device function."""
 
     name: str
     script: str  # the transform script that it took; empty if it kept IREE's schedule
-    schedule: dict[str, int | bool] = {}
+    schedule: dict[str, int | bool | str] = {}
     reason: str = ""  # why it kept IREE's
     block: tuple[int, int, int] = (1, 1, 1)
     shared_bytes: int = 0  # to ask for at launch
@@ -63,14 +73,14 @@ class Variant(Struct, frozen=True, omit_defaults=True):
     module: str
     function: str
     dispatches: tuple[str, ...]
-    guard: ViewGuard | None = None
+    guard: Guard | None = None
     plan: Plan | None = None
     no_plan_reason: str = ""
 
 
 class Kernel(Struct, frozen=True):
     name: str
-    family: Literal["elementwise", "program"]
+    family: str
     definition: dict[str, Any]  # as kernels.toml would give it
     inputs: tuple[Parameter, ...]
     outputs: tuple[Parameter, ...]

@@ -37,7 +37,7 @@ def compile_elementwise(
             function, operands[:input_count], operands[input_count:], target, schedule, guard.run, vector
         )
         # A user's script sees plain linalg. The other variants' loops are our own business.
-        script = overrides.script if overrides.script and function == "contiguous" else shipped_script()
+        script = overrides.script if overrides.script and function == "contiguous" else shipped_script("elementwise")
         assignments.append(Assignment(function, script, scheduled))
 
     payload = "\n".join(write_variant(function, spec, guard, target) for function, guard in functions.items())

@@ -111,7 +111,9 @@ class _Tracer:
             self.numbers[op.result] = _wrapped([_SIGNED[name], *args], _width(op.result))
         elif name in _UNSIGNED:
             bits = _width(op.result)
-            self.numbers[op.result] = _wrapped([_UNSIGNED[name], *(_wrapped(a, bits, "zero_extend") for a in args)], bits)
+            self.numbers[op.result] = _wrapped(
+                [_UNSIGNED[name], *(_wrapped(a, bits, "zero_extend") for a in args)], bits
+            )
         elif name in ("extui", "index_castui"):
             self.numbers[op.result] = _wrapped(_wrapped(args[0], _width(operands[0]), "zero_extend"), _width(op.result))
         elif name in ("extsi", "index_cast", "trunci", "bitcast"):

@@ -1,17 +1,34 @@
 """Compile one payload under its scripts, and check that they took."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 from wavesmith.bundle import manifest
-from wavesmith.bundle.manifest import FORMAT, Bundle, Dispatch, Kernel, Manifest, Module, Variant, ViewGuard
+from wavesmith.bundle.manifest import FORMAT, Bundle, Dispatch, Guard, Kernel, Manifest, Module, Variant
 from wavesmith.compiler import host_code, ir, iree, library
 from wavesmith.errors import CompileError
-from wavesmith.isa.summary import split_functions, summarize
-from wavesmith.ops.elementwise.promises import Scheduled
+from wavesmith.isa.summary import CodeSummary, split_functions, summarize
 from wavesmith.schedules import Script
 from wavesmith.targets import Target
+
+BYTECODE_MAGIC = b"ML\xefR"
+
+
+class Scheduled(Protocol):
+    """What an op family says about one dispatch."""
+
+    def numbers(self) -> dict[str, int | bool | str]:
+        """For the manifest."""
+
+    def script_parameters(self, target: Target) -> dict[str, str]: ...
+
+    def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
+        """What the machine code lacks, given the parameters that the script uses."""
+
+    def lighter(self) -> Self:
+        """Numbers that need fewer registers. Raises CompileError if there are none."""
 
 
 @dataclass(frozen=True)
@@ -37,15 +54,16 @@ class Compiled:
     host_code: str
     target: Target
 
-    def variants(self, guards: Mapping[str, ViewGuard | None]) -> list[Variant]:
+    def variants(self, guards: Mapping[str, Guard | None]) -> list[Variant]:
         """One for each of these functions."""
-        if self.target.driver == "cpu" and all(guards.values()):
+        # Reading the host code would only slow a first call down.
+        if self.target.driver == "cpu" and set(guards) == {dispatch.name for dispatch in self.module.dispatches}:
             return [Variant(self.module.name, name, (name,), guard) for name, guard in guards.items()]
         root = ir.parse(self.host_code)
         functions = {ir.symbol(op): op for op in ir.children(root) if op.name == "util.func"}
         return [self._variant(name, guard, functions) for name, guard in guards.items()]
 
-    def _variant(self, name: str, guard: ViewGuard | None, functions: Mapping[str, ir.Operation]) -> Variant:
+    def _variant(self, name: str, guard: Guard | None, functions: Mapping[str, ir.Operation]) -> Variant:
         plan, reason = None, ""
         if self.target.driver != "cpu":
             try:
@@ -74,7 +92,12 @@ def compile_module(
     while True:
         compiled = _compile_once(name, source, target, assignments, options)
         code = summarize(compiled.files[name + manifest.ASSEMBLY].decode(), target)
-        lighter = [_lighter(each) if each.scheduled and code[each.name].scratch_bytes else each for each in assignments]
+        lighter = [
+            replace(each, scheduled=each.scheduled.lighter())
+            if each.scheduled and code[each.name].scratch_bytes
+            else each
+            for each in assignments
+        ]
         if lighter == list(assignments):
             break
         assignments = lighter
@@ -84,18 +107,6 @@ def compile_module(
             if problem := next(each.scheduled.broken_promises(code[each.name], target, used), None):
                 raise CompileError(f"the schedule did not take on {each.name} for {target.name}: {problem}")
     return compiled
-
-
-def _lighter(assignment: Assignment) -> Assignment:
-    """The dispatch ran out of registers: give each thread half as much, unless the user chose that number."""
-    scheduled = assignment.scheduled
-    assert scheduled
-    elements = scheduled.schedule.elements_per_thread
-    if elements == scheduled.run or "elements_per_thread" in scheduled.schedule.chosen:
-        remedy = "vector_bytes" if elements == scheduled.run else "elements_per_thread"
-        raise CompileError(f"{assignment.name} spills registers to memory; lower {remedy} or threads")
-    halved = replace(scheduled.schedule, elements_per_thread=elements // 2)
-    return replace(assignment, scheduled=replace(scheduled, schedule=halved))
 
 
 def _compile_once(
@@ -130,7 +141,7 @@ def _compile_once(
         Dispatch(
             each.name,
             each.script.name if each.script else "",
-            each.scheduled.schedule.numbers() if each.scheduled else {},
+            each.scheduled.numbers() if each.scheduled else {},
             each.reason,
             *launch_sizes.get(each.name, ((1, 1, 1), 0)),
             code_object=next((i for i, image in enumerate(images) if _defines(image, each.name)), 0),
@@ -139,7 +150,9 @@ def _compile_once(
     )
     places = tuple((vmfb.index(image), len(image)) for image in images)
     module = Module(name, target.name, tuple(flags), dispatches, places, iree.cpu_level(target))
-    return Compiled(module, {**files, name + manifest.VMFB: vmfb, name + manifest.ASSEMBLY: assembly.encode()}, hal, target)
+    return Compiled(
+        module, {**files, name + manifest.VMFB: vmfb, name + manifest.ASSEMBLY: assembly.encode()}, hal, target
+    )
 
 
 _ASSEMBLY = {"hip": "rocmasm", "cuda": "ptx", "cpu": "s"}
@@ -152,7 +165,7 @@ def _defines(image: bytes, name: str) -> bool:
 
 def write_payload(folder: iree.Workspace, source: Source) -> None:
     folder.write(iree.PAYLOAD, source.data)
-    is_text = not source.data.startswith(b"ML\xefR")
+    is_text = not source.data.startswith(BYTECODE_MAGIC)
     folder.sources[iree.PAYLOAD] = (source.label, source.data.decode() if is_text else "")
 
 
@@ -168,7 +181,9 @@ def _as_taken(assignments: Sequence[Assignment], after_script: str) -> list[Assi
         if not any(each.name in took for each in assignments if each.script == script):
             raise CompileError(f"{script.label} matched nothing: it gave no dispatch a translation_info or a config")
     return [
-        Assignment(each.name, reason=f"{each.script.name} passed it over") if each.script and each.name not in took else each
+        Assignment(each.name, reason=f"{each.script.name} passed it over")
+        if each.script and each.name not in took
+        else each
         for each in assignments
     ]
 

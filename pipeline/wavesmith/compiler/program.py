@@ -27,7 +27,9 @@ def compile_program(
     """A file with one function gives a kernel called `name`; one with several gives `name.function` for each."""
     with iree.workspace(iree.Options(options.timeout), name) as folder:
         write_payload(folder, source)
-        folder.run([*iree.flags_for(target), "--compile-to=executable-sources", f"--dump-compilation-phases-to={iree.DUMPS}"])
+        folder.run(
+            [*iree.flags_for(target), "--compile-to=executable-sources", f"--dump-compilation-phases-to={iree.DUMPS}"]
+        )
         written, dispatched = ir.parse(folder.stage("input")), ir.parse(folder.text(iree.OUTPUT))
 
     declarations = {
@@ -40,14 +42,16 @@ def compile_program(
         raise CompileError(f"{source.label} has no public func.func on builtin tensors, so there is nothing to call")
     schedule = elementwise_schedule(target, overrides)
     assignments = [
-        _assign(op, target, schedule, overrides.script or shipped_script())
+        _assign(op, target, schedule, overrides.script or shipped_script("elementwise"))
         if scheduled
         else Assignment(ir.symbol(op), reason="no schedule was asked for")
         for op in ir.walk(dispatched)
         if op.name == "func.func" and op.regions[0].blocks
     ]
     if overrides.script and not any(each.script for each in assignments):
-        raise CompileError(f"{overrides.script.label} matched nothing: {source.label} has no plain elementwise dispatch")
+        raise CompileError(
+            f"{overrides.script.label} matched nothing: {source.label} has no plain elementwise dispatch"
+        )
     compiled = compile_module(f"{name}.{target.name}", source, target, assignments, options)
 
     functions = {ir.symbol(op): op for op in ir.children(written) if op.name in ("func.func", "util.func")}
@@ -104,7 +108,9 @@ def _why_not_plain(dispatch: ir.Operation) -> str:
         return "it broadcasts or transposes"
     if odd := [_element(operand) for operand in generic.operands if _element(operand) not in _ITEM_SIZES]:
         return f"it works on {odd[0]}"
-    if any(operand.owner.name == "arith.constant" and _describe(operand)[1] == "stream" for operand in generic.operands):
+    if any(
+        operand.owner.name == "arith.constant" and _describe(operand)[1] == "stream" for operand in generic.operands
+    ):
         return "it has a constant array inside it"
     if not all(_moves_whole_array(op) for op in ops if op.name in _TRANSFERS):
         return "it works on slices"

@@ -97,7 +97,13 @@ def _occupancy(kernel: GfxKernel, target: Target) -> int:
     assert target.generation
     vgprs, sgprs, lds, threads, wave_size = (
         int(kernel.metadata[name])
-        for name in ("vgpr_count", "sgpr_count", "group_segment_fixed_size", "max_flat_workgroup_size", "wavefront_size")
+        for name in (
+            "vgpr_count",
+            "sgpr_count",
+            "group_segment_fixed_size",
+            "max_flat_workgroup_size",
+            "wavefront_size",
+        )
     )
     granules = -(-max(vgprs, 1) * (wave_size // target.wave_size) // target.register_granule)
     limits = [target.generation.waves_per_simd, target.vector_registers // (granules * target.register_granule)]
@@ -127,7 +133,8 @@ _STACK_OR_CONSTANT = re.compile(r"\(%r(?:ip|sp|bp)[,)]|\[(?:sp|x29)|:lo12:")
 
 def _summarize_cpu(text: str) -> CodeSummary:
     """Only SIMD accesses to arrays are listed, each as wide as its register."""
-    loads, stores = [], []
+    loads: list[MemoryAccess] = []
+    stores: list[MemoryAccess] = []
     for mnemonic, operands in re.findall(r"^\t(\w+)\t(.*[(\[].*)$", text, re.MULTILINE):
         register = _SIMD_REGISTER.search(operands)
         if register and not _ONE_ELEMENT.search(mnemonic) and not _STACK_OR_CONSTANT.search(operands):

@@ -35,7 +35,9 @@ class Adapter:
         """Whether its memory does not hold plain, aligned elements."""
         return False
 
-    def empty(self, like: Any, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], stream: Any = None) -> Any:
+    def empty(
+        self, like: Any, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], stream: Any = None
+    ) -> Any:
         if self.view(like).device != HOST:
             raise ArgumentError("wavesmith cannot allocate an array of this kind on a GPU; pass out=")
         return empty_on_host(dtype, shape, strides)
@@ -87,10 +89,19 @@ class _PyTorch(Adapter):
 
     def probe(self, array: Any) -> tuple[int, Hashable]:
         if array.requires_grad and self._is_grad_enabled():
-            raise ArgumentError("a tensor requires grad, and these kernels record none; detach it or use torch.no_grad()")
+            raise ArgumentError(
+                "a tensor requires grad, and these kernels record none; detach it or use torch.no_grad()"
+            )
         try:
             address = array.data_ptr()
-            return address, (array.dtype, array.shape, array.stride(), array.device, array.is_neg(), address % ALIGNMENT)
+            return address, (
+                array.dtype,
+                array.shape,
+                array.stride(),
+                array.device,
+                array.is_neg(),
+                address % ALIGNMENT,
+            )
         except RuntimeError:
             raise ArgumentError("only dense tensors are supported, and this one has no plain storage") from None
 
@@ -107,7 +118,9 @@ class _PyTorch(Adapter):
             return HOST
         return f"{self._gpu}:{self._torch.cuda.current_device() if device.index is None else device.index}"
 
-    def empty(self, like: Any, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], stream: Any = None) -> Any:
+    def empty(
+        self, like: Any, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], stream: Any = None
+    ) -> Any:
         torch_dtype = getattr(self._torch, dtype.long_name)
         if stream is None or not like.is_cuda:
             return self._torch.empty_strided(shape, strides, dtype=torch_dtype, device=like.device)
@@ -120,7 +133,11 @@ class _PyTorch(Adapter):
         return cuda.stream(cuda.ExternalStream(handle, device) if handle else cuda.default_stream(device))
 
     def part_of(self, room: Any, offset: int, dtype: DType, shape: tuple[int, ...]) -> Any:
-        return room[offset : offset + math.prod(shape) * dtype.size].view(getattr(self._torch, dtype.long_name)).view(shape)
+        return (
+            room[offset : offset + math.prod(shape) * dtype.size]
+            .view(getattr(self._torch, dtype.long_name))
+            .view(shape)
+        )
 
     def assign(self, destination: Any, source: Any, stream: int | None) -> None:
         if view_of(destination).device == HOST or not isinstance(source, self._torch.Tensor):
@@ -148,7 +165,14 @@ class Borrowed:
 class _DLPack(Adapter):
     def probe(self, array: Borrowed) -> tuple[int, Hashable]:
         view = array.view
-        return view.address, (view.dtype, view.shape, view.strides, view.device, view.writable, view.address % ALIGNMENT)
+        return view.address, (
+            view.dtype,
+            view.shape,
+            view.strides,
+            view.device,
+            view.writable,
+            view.address % ALIGNMENT,
+        )
 
     def view(self, array: Borrowed) -> View:
         return array.view

@@ -4,7 +4,7 @@ import ctypes
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +13,10 @@ from wavesmith.dtypes import DTYPES
 from wavesmith.errors import ArgumentError, DeviceError, SpecError, suggest
 from wavesmith.host import cpu_levels
 from wavesmith.runtime import arrays
-from wavesmith.runtime.drivers.cuda import CudaDriver
+from wavesmith.runtime.drivers.cuda import CudaDriver, cuda_library
 from wavesmith.runtime.drivers.gpu import GpuDriver
 from wavesmith.runtime.drivers.hip import HipDriver
+from wavesmith.runtime.drivers.hip_library import hip_library
 from wavesmith.runtime.executor import BoundPlan, in_order
 from wavesmith.runtime.invocation import Code, Invocation, Operand, Run
 from wavesmith.runtime.iree_launcher import IreeDevice, open_device
@@ -223,9 +224,21 @@ def device_for(wanted: Any, names: Sequence[str], views: Sequence[View]) -> tupl
     """The device that runs a call, and where its arrays are."""
     places = {view.device: name for name, view in zip(names, views, strict=True)}
     if len(places) > 1:
-        raise ArgumentError(f"the arrays are on different devices: {', '.join(f'{n} on {p}' for p, n in places.items())}")
+        raise ArgumentError(
+            f"the arrays are on different devices: {', '.join(f'{n} on {p}' for p, n in places.items())}"
+        )
     place = next(iter(places), HOST)
     device = find_device(place if wanted is None else wanted)
     if place not in (HOST, device.name):
         raise ArgumentError(f"the arrays are on {place}, so they cannot run on {device.name}")
     return device, place
+
+
+def gpus(kind: str) -> list[Device]:
+    """Those that wavesmith can use. `wavesmith doctor` explains any others."""
+    found = []
+    with suppress(DeviceError):
+        for index in range((hip_library if kind == "hip" else cuda_library)().device_count()):
+            with suppress(DeviceError):
+                found.append(_open(kind, index))
+    return found

@@ -5,7 +5,7 @@ from typing import Any
 
 from wavesmith.dtypes import DTYPES
 from wavesmith.errors import ArgumentError
-from wavesmith.runtime.views import HOST, View, dense_strides
+from wavesmith.runtime.views import HOST, View, dense_strides, host_bytes
 
 
 class _Tensor(ctypes.Structure):
@@ -42,7 +42,9 @@ _TYPE_STEMS = {0: "i", 1: "u", 2: "f", 4: "bf"}
 _WHOLE_TYPES = {6: "bool", 10: "f8e4m3fn", 11: "f8e4m3fnuz", 12: "f8e5m2", 13: "f8e5m2fnuz"}
 
 _is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_IsValid", ctypes.pythonapi))
-_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def device_of(array: Any) -> str:
@@ -80,7 +82,7 @@ def borrow(array: Any, stream: int) -> tuple[View, object]:
 
 def lend(address: int, length: int, driver: str, index: int) -> object:
     """A capsule for bytes of a GPU's memory. NumPy builds it, and never looks at the address."""
-    capsule = View(address, DTYPES["u8"], (length,), (1,)).as_numpy().__dlpack__()
+    capsule = host_bytes(address, length).__dlpack__()
     tensor = _Tensor.from_address(_pointer(capsule, b"dltensor"))
     tensor.device_type, tensor.device_id = _DEVICE_TYPES[driver], index
     return capsule

@@ -55,7 +55,9 @@ class ElementwiseKernel:
             return everything
         return arrays.adopt((*self._source.names, *["out"] * len(outputs)), everything, stream)
 
-    def _call(self, values: Sequence[Any], outputs: Sequence[Any], device: Any, stream: int | None, launcher: Any) -> None:
+    def _call(
+        self, values: Sequence[Any], outputs: Sequence[Any], device: Any, stream: int | None, launcher: Any
+    ) -> None:
         keys, operands, addresses, scalars = [device, launcher], [], [], []
         for value in (*values, *outputs):
             kind = type(value)
@@ -71,22 +73,32 @@ class ElementwiseKernel:
                 scalars.append(value)
             else:
                 adopted = self._adopt(values, outputs, stream)
-                return self._call(adopted[: len(values)], adopted[len(values) :], device, stream, launcher)
+                self._call(adopted[: len(values)], adopted[len(values) :], device, stream, launcher)
+                return
         key = tuple(keys)
-        call = self._calls.get(key) or _remember(self._calls, key, Call(self._source, values, outputs, device, launcher))
+        call = self._calls.get(key) or _remember(
+            self._calls, key, Call(self._source, values, outputs, device, launcher)
+        )
         if not call.needs_repacking:
-            return call.run(operands, addresses, scalars, stream)
+            call.run(operands, addresses, scalars, stream)
+            return
         plain, write_back = call.repack(operands)
         replacements = iter(plain)
         repacked = [next(replacements) if type(value) in ADAPTERS else value for value in (*values, *outputs)]
         self._call(repacked[: len(values)], repacked[len(values) :], device, stream, launcher)
-        return write_back()
+        write_back()
 
     def _allocate(self, values: Sequence[Any], device: Any, stream: int | None) -> tuple[Any, ...]:
-        key = tuple([ADAPTERS[type(v)].probe(v)[1] if type(v) in ADAPTERS else type(v) for v in values])
-        leader, results = self._allocators.get(key) or _remember(self._allocators, key, self._plan_results(values, device))
+        key: tuple[Any, ...] = tuple(
+            [ADAPTERS[type(v)].probe(v)[1] if type(v) in ADAPTERS else type(v) for v in values]
+        )
+        leader, results = self._allocators.get(key) or _remember(
+            self._allocators, key, self._plan_results(values, device)
+        )
         like = values[leader]
-        return tuple([ADAPTERS[type(like)].empty(like, *result, stream) for result in results])
+        return tuple(
+            [ADAPTERS[type(like)].empty(like, dtype, shape, strides, stream) for dtype, shape, strides in results]
+        )
 
     def _plan_results(self, values: Sequence[Any], device: Any) -> tuple[int, list[Any]]:
         given = describe(values)
@@ -131,8 +143,13 @@ class BundledSource:
         )
 
 
+def open_kernel(bundle: Bundle, kernel: Kernel, device: Any) -> ElementwiseKernel:
+    return ElementwiseKernel(BundledSource(bundle, kernel), device)
+
+
 def guarded_variants(bundle: Bundle, kernel: Kernel, target: Target) -> list[tuple[ViewGuard, Code]]:
-    return [(code.variant.guard, code) for code in variants_for(bundle, kernel, target) if code.variant.guard]
+    variants = [(code.variant.guard, code) for code in variants_for(bundle, kernel, target)]
+    return [(guard, code) for guard, code in variants if isinstance(guard, ViewGuard)]
 
 
 def first_passing(variants: Sequence[tuple[ViewGuard, Code]], piece: Piece) -> tuple[ViewGuard, Code]:

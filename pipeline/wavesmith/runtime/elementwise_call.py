@@ -73,7 +73,9 @@ def plan_invocations(typed: Typed, target: Target, views: Sequence[View]) -> lis
 class Call:
     """Checks shapes, types and devices when it is made, and overlap, which depends on addresses, on each run."""
 
-    def __init__(self, source: Source, values: Sequence[Any], outputs: Sequence[Any], device: Any, launcher: Any) -> None:
+    def __init__(
+        self, source: Source, values: Sequence[Any], outputs: Sequence[Any], device: Any, launcher: Any
+    ) -> None:
         given, out_views = describe(values), describe(outputs)
         if not all(isinstance(view, View) for view in out_views):
             raise ArgumentError("out= takes arrays, not scalars")
@@ -125,7 +127,9 @@ class Call:
             view, result = self._views[slot], self._views[written]
             if written >= self._input_count and result.size:
                 # A result that is not computed from this input may be stored before the input is loaded.
-                loads_first = len(typed.outputs) == 1 or self._names[slot] in typed.outputs[written - self._input_count].reads
+                loads_first = (
+                    len(typed.outputs) == 1 or self._names[slot] in typed.outputs[written - self._input_count].reads
+                )
                 is_alike = (view.dtype.size, view.size, view.steps) == (result.dtype.size, result.size, result.steps)
                 in_place = slot < self._input_count and loads_first and is_alike
                 hazards.append((slot, written, view.span[0] - result.span[1], view.span[1] - result.span[0], in_place))
@@ -143,7 +147,9 @@ class Call:
                 return
         self._run(addresses, scalars, stream)
 
-    def _run_on_copies(self, operands: Sequence[Any], addresses: list[int], scalars: Sequence[Any], stream: int) -> None:
+    def _run_on_copies(
+        self, operands: Sequence[Any], addresses: list[int], scalars: Sequence[Any], stream: int
+    ) -> None:
         views = [view.at(address) for view, address in zip(self._views, addresses, strict=True)]
         overlapping = set()
         for slot, written, _, _, in_place in self._hazards:
@@ -153,7 +159,9 @@ class Call:
                 overlapping.add(slot)
         with ExitStack() as stack:
             for slot in overlapping:
-                addresses[slot] = stack.enter_context(self._device.duplicate(views[slot], operands[self._leader], stream))
+                addresses[slot] = stack.enter_context(
+                    self._device.duplicate(views[slot], operands[self._leader], stream)
+                )
             self._run(addresses, scalars, stream)
 
     def repack(self, operands: Sequence[Any]) -> tuple[list[Any], Callable[[], None]]:

@@ -1,6 +1,5 @@
 """Run vmfb functions through IREE's runtime, which waits for the result."""
 
-import ctypes
 import math
 import os
 import threading
@@ -72,7 +71,12 @@ class IreeDevice:
             return self._loaded[vmfb]
 
     def invoke(
-        self, invocation: Invocation, vmfb: bytes, operands: Sequence[Operand], addresses: Sequence[int], scalars: Sequence[Any]
+        self,
+        invocation: Invocation,
+        vmfb: bytes,
+        operands: Sequence[Operand],
+        addresses: Sequence[int],
+        scalars: Sequence[Any],
     ) -> list[Any]:
         """The function's results, as IREE holds them."""
         module, context, lock = self._load(vmfb)
@@ -99,7 +103,7 @@ class IreeDevice:
             with lock:  # a context runs one call at a time
                 context.invoke(module.lookup_function(name), arguments, results)
             for buffer, lead, base, length in to_copy_back:
-                np.frombuffer(host_bytes(base, length), np.uint8)[lead:] = self._download(buffer, length)[lead:]
+                host_bytes(base, length)[lead:] = self._download(buffer, length)[lead:]
         return [results.get_variant(index) for index in range(len(results))]
 
     def to_host(self, result: Any) -> Any:
@@ -119,10 +123,8 @@ class IreeDevice:
         return self._device.from_dlpack_capsule(dlpack.lend(base, length, self.driver, self.index)).get_buffer()
 
     def _upload(self, base: int, length: int) -> Any:
-        data = host_bytes(base, length) if length else ctypes.c_ubyte()
-        return self._device.allocator.allocate_buffer_copy(
-            rt.MemoryType.DEVICE_LOCAL, _USAGE, self._device, np.frombuffer(data, np.uint8)
-        )
+        data = host_bytes(base, length) if length else np.zeros(1, np.uint8)
+        return self._device.allocator.allocate_buffer_copy(rt.MemoryType.DEVICE_LOCAL, _USAGE, self._device, data)
 
     def _download(self, buffer: Any, length: int) -> Any:
         if not length:

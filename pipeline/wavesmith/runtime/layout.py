@@ -37,7 +37,7 @@ def result_strides(shape: tuple[int, ...], inputs: Sequence[View]) -> tuple[int,
     for view in inputs:
         if view.shape == shape and all(stride for _, stride in view.steps):
             long_axes = [axis for axis in order if shape[axis] > 1]
-            by_stride = iter(sorted(long_axes, key=lambda axis: -abs(view.strides[axis])))  # noqa: B023
+            by_stride = iter(sorted(long_axes, key=lambda axis: -abs(view.strides[axis])))
             order = [next(by_stride) if axis in long_axes else axis for axis in order]
             break
     return tuple(math.prod(shape[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
@@ -130,7 +130,11 @@ class Piece:
         padding = guard.rank - len(self.sizes)
         words = [*[1] * padding, *self.sizes]
         for operand, binding, access in zip(self.operands, self.bindings(), guard.access, strict=True):
-            words += [binding.offset, *[0] * padding, *(operand.strides if access == "strided" else operand.strides[:-1])]
+            words += [
+                binding.offset,
+                *[0] * padding,
+                *(operand.strides if access == "strided" else operand.strides[:-1]),
+            ]
         return words
 
 
@@ -140,7 +144,10 @@ def cover(
     """Launches that together take every element once. Nearly always that is one."""
     piece = piece.merged()
     sizes = piece.sizes
-    reaches = [max(size, *((size - 1) * abs(operand.strides[axis]) for operand in piece.operands)) for axis, size in enumerate(sizes)]
+    reaches = [
+        max(size, *((size - 1) * abs(operand.strides[axis]) for operand in piece.operands))
+        for axis, size in enumerate(sizes)
+    ]
     if math.prod(sizes) > MAX_ELEMENTS or sum(reaches) > MAX_ELEMENTS:
         axis = int(np.argmax(reaches))
         half = sizes[axis] // 2

@@ -1,22 +1,25 @@
 """Open bundles and vmfb files, and hand out their kernels."""
 
+import importlib
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from wavesmith.bundle import archive, lone_vmfb
 from wavesmith.bundle.declaration import read_declaration
-from wavesmith.bundle.manifest import FORMAT, VMFB, Bundle, Kernel, Manifest, Module, Variant
+from wavesmith.bundle.manifest import FAMILIES, FORMAT, VMFB, Bundle, Kernel, Manifest, Module, Variant
 from wavesmith.errors import BundleError, suggest
 from wavesmith.runtime import iree_launcher
 from wavesmith.runtime.devices import find_device
-from wavesmith.runtime.elementwise import BundledSource, ElementwiseKernel
-from wavesmith.runtime.program import Program
 
-_TARGET_MARKS = ((rb"amdhsa-\w*-(gfx[0-9a-f]+)", None), (rb"cuda-nvptx-fb", "cuda"), (rb"(?:embedded|system)-elf-", "cpu"))
+_TARGET_MARKS = (
+    (rb"amdhsa-\w*-(gfx[0-9a-f]+)", None),
+    (rb"cuda-nvptx-fb", "cuda"),
+    (rb"(?:embedded|system)-elf-", "cpu"),
+)
 
 
 def read_bundle(path: Path) -> Bundle:
@@ -60,7 +63,7 @@ class UnknownKernel(BundleError, KeyError):
     __str__ = BundleError.__str__  # KeyError's would put the message in quotes
 
 
-class Kernels(Mapping[str, ElementwiseKernel | Program]):
+class Kernels(Mapping[str, Callable[..., Any]]):
     """A bundle's kernels, by name."""
 
     def __init__(self, bundle: Bundle, device: Any = None, label: str = "the bundle") -> None:
@@ -70,17 +73,23 @@ class Kernels(Mapping[str, ElementwiseKernel | Program]):
             if device.target.name not in bundle.targets:
                 has = ", ".join(bundle.targets)
                 raise BundleError(f"{label} was compiled for {has}, but {device.name} needs {device.target.name}")
-        self._kernels = {
-            kernel.name: Program(bundle, kernel, device)
-            if kernel.family == "program"
-            else ElementwiseKernel(BundledSource(bundle, kernel), device)
-            for kernel in bundle.manifest.kernels
-        }
+        self._bundle, self._device = bundle, device
+        self._kernels = {kernel.name: kernel for kernel in bundle.manifest.kernels}
+        self._opened: dict[str, Callable[..., Any]] = {}
 
-    def __getitem__(self, name: str) -> ElementwiseKernel | Program:
+    def describe(self, name: str) -> Kernel:
         if name not in self._kernels:
             raise UnknownKernel(f"{self._label} has no kernel {name!r}; {suggest(str(name), self._kernels)}")
         return self._kernels[name]
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        if name not in self._opened:
+            kernel = self.describe(name)
+            if kernel.family not in FAMILIES:
+                raise BundleError(f"{name} is a {kernel.family!r} kernel, which this wavesmith cannot run; upgrade it")
+            runtime = importlib.import_module(f"wavesmith.runtime.{kernel.family}")
+            self._opened[name] = runtime.open_kernel(self._bundle, kernel, self._device)
+        return self._opened[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._kernels)

@@ -70,7 +70,13 @@ class Program:
         for axis, (size, found) in enumerate(zip(expected, view.shape, strict=True)):
             place = f"axis {axis} of {parameter.name}"
             if isinstance(size, str) and sizes.setdefault(size, (found, place))[0] != found:
-                raise ArgumentError(f"{label} needs equal sizes, but {sizes[size][1]} is {sizes[size][0]} and {place} is {found}")
+                raise ArgumentError(
+                    f"{label} needs equal sizes, but {sizes[size][1]} is {sizes[size][0]} and {place} is {found}"
+                )
+
+
+def open_kernel(bundle: Bundle, kernel: Kernel, device: Any) -> Program:
+    return Program(bundle, kernel, device)
 
 
 class _Within(NamedTuple):
@@ -84,12 +90,16 @@ class _Call:
         self._kernel, self._values, self._given_stream = kernel, values, stream
         present = {name: value for name, value in values.items() if type(value) in arrays.ADAPTERS}
         self.device: Device
-        self.device, self._place = device_for(device, list(present), [arrays.view_of(each) for each in present.values()])
+        self.device, self._place = device_for(
+            device, list(present), [arrays.view_of(each) for each in present.values()]
+        )
         if stream is not None and self._place == HOST:
             raise ArgumentError("stream= is for arrays on a GPU, and these are on the host")
         self._like = arrays.leader(list(present.values()) or [np.empty(0)])
         self._adapter = arrays.adapter_of(self._like)
-        self._stream = 0 if self._place == HOST else self._adapter.current_stream(self._like) if stream is None else stream
+        self._stream = (
+            0 if self._place == HOST else self._adapter.current_stream(self._like) if stream is None else stream
+        )
         self._arrays: list[Any] = []
         self._operands: list[Operand] = []
 
@@ -133,7 +143,9 @@ class _Call:
         scalars = [self._values[parameter.name] if parameter.is_scalar else 0 for parameter in parameters]
         # Storage goes last, so that it can be checked against every input.
         arguments: dict[int, Argument] = {
-            position: Scalar(position, DTYPES[parameter.dtype]) if parameter.is_scalar else self._buffer(parameter, sizes)
+            position: Scalar(position, DTYPES[parameter.dtype])
+            if parameter.is_scalar
+            else self._buffer(parameter, sizes)
             for position, parameter in sorted(enumerate(parameters), key=lambda item: is_storage(item[1]))
         }
         invocation = Invocation(code, tuple(arguments[position] for position in sorted(arguments)), len(self._arrays))
@@ -181,7 +193,10 @@ class _Call:
         results = [None if number in tied else reader.to_host(each) for number, each in enumerate(held)]
         if self._place == HOST and self._adapter is arrays.NUMPY:
             return results
-        copies = [self._copy_out(r.ctypes.data, arrays.view_of(r).dtype, r.shape) if isinstance(r, np.ndarray) else r for r in results]
+        copies = [
+            self._copy_out(r.ctypes.data, arrays.view_of(r).dtype, r.shape) if isinstance(r, np.ndarray) else r
+            for r in results
+        ]
         if self._place != HOST:
             self.device.wait(self._stream)
         return copies

@@ -1,6 +1,5 @@
 """Where an array's elements are, whichever library owns it."""
 
-import ctypes
 import math
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wavesmith.dtypes import DType
+from wavesmith.dtypes import DTYPES, DType
 
 ALIGNMENT = 64  # IREE assumes this of every binding
 HOST = "cpu"
@@ -25,8 +24,8 @@ def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def host_bytes(address: int, length: int) -> "ctypes.Array[ctypes.c_ubyte]":
-    return (ctypes.c_ubyte * length).from_address(address)
+def host_bytes(address: int, length: int) -> NDArray[Any]:
+    return View(address, DTYPES["u8"], (length,), (1,)).as_numpy()
 
 
 @dataclass(frozen=True)
@@ -86,4 +85,4 @@ class View:
         return np.asarray(SimpleNamespace(__array_interface__=interface)).view(self.dtype.numpy)
 
     def may_overlap(self, other: "View") -> bool:
-        return bool(np.may_share_memory(self.as_numpy(), other.as_numpy(), max_work=10_000))
+        return bool(np.may_share_memory(self.as_numpy(), other.as_numpy(), max_work=10_000))  # type: ignore[arg-type]

@@ -9,15 +9,17 @@ from wavesmith.errors import SpecError
 from wavesmith.isa.assembly import GfxKernel
 from wavesmith.sim.counters import Counters
 from wavesmith.sim.dispatch import Dispatch
-from wavesmith.sim.faults import SimulationError
+from wavesmith.sim.faults import Fault, SimulationError
 from wavesmith.sim.options import Options
 from wavesmith.sim.program import Program
 from wavesmith.sim.regions import Region
 from wavesmith.sim.scheduler import Scheduler, start_order
+from wavesmith.sim.state.access import Access
 from wavesmith.sim.state.global_memory import GlobalMemory, map_regions
 from wavesmith.targets import Target
 
 _KEPT_PROGRAMS = 64
+_COPY_CHUNK = 2**16
 _DEFAULTS = Options()
 
 
@@ -77,6 +79,17 @@ class Call:
                 Scheduler(dispatch, order, memory, counters, options, self._random).run()
         self.counters += counters
         return counters
+
+    def copy(self, destination: int, source: int, length: int) -> None:
+        """A copy between launches, checked as a kernel's accesses are."""
+        memory = GlobalMemory(self._mappings, Counters(), self._complete)
+        for start in range(0, length, _COPY_CHUNK):
+            size, thread = min(_COPY_CHUNK, length - start), np.zeros(1, np.int64)
+            read, write = (Access(np.array([address + start]), size, thread, 2) for address in (source, destination))
+            try:
+                memory.store(write, memory.load(read))
+            except Fault as fault:
+                raise SimulationError(fault.kind, fault.detail, "copy") from None
 
     def check_outputs(self) -> None:
         if self._last_kernel and not self.counters.workgroups:

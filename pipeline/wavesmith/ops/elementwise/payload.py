@@ -60,7 +60,9 @@ def write_variant(name: str, spec: Spec, guard: ViewGuard, target: Target) -> st
     inputs: dict[str, Value] = {}
     for each, array in zip(spec.arrays, arrays, strict=False):
         inputs[each.name] = from_storage(Value(body, f"%{array.name}_element", array.storage), each.dtype)
-    scalars = [Value(body, f"%scalar{i}", "f64" if each.dtype.mlir == "f64" else "i64") for i, each in enumerate(spec.scalars)]
+    scalars = [
+        Value(body, f"%scalar{i}", "f64" if each.dtype.mlir == "f64" else "i64") for i, each in enumerate(spec.scalars)
+    ]
     for each, scalar in zip(spec.scalars, scalars, strict=True):
         inputs[each.name] = scalar.compare("ne", 0) if each.dtype is BOOL else scalar
     results = [to_storage(lower(node, inputs, body, target), node.dtype).name for node in spec.results]

@@ -1,9 +1,10 @@
 """What a dispatch's machine code must show if its schedule took."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wavesmith.bundle.manifest import Access
+from wavesmith.errors import CompileError
 from wavesmith.isa.summary import CodeSummary, MemoryAccess
 from wavesmith.ops.elementwise.schedule import Schedule
 from wavesmith.targets import Target
@@ -20,6 +21,17 @@ class Scheduled:
     run: int
     vector: int  # iterations of the tiled loop that make one run
     has_full_block: bool = True
+
+    def numbers(self) -> dict[str, int | bool | str]:
+        return dict(self.schedule.numbers())
+
+    def lighter(self) -> "Scheduled":
+        """Half as much for each thread, unless the user chose that number."""
+        elements = self.schedule.elements_per_thread
+        if elements == self.run or "elements_per_thread" in self.schedule.chosen:
+            remedy = "vector_bytes" if elements == self.run else "elements_per_thread"
+            raise CompileError(f"{self.name} spills registers to memory; lower {remedy} or threads")
+        return replace(self, schedule=replace(self.schedule, elements_per_thread=elements // 2))
 
     def script_parameters(self, target: Target) -> dict[str, str]:
         streamed = [position for position, (_, access) in enumerate(self.inputs) if access == "stream"]

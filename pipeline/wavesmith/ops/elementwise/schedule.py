@@ -7,7 +7,6 @@ from wavesmith.bundle.manifest import Access
 from wavesmith.errors import SpecError
 from wavesmith.targets import Target
 
-SCRIPT = "transforms/elementwise.mlir"
 _LOADED_BYTES_PER_THREAD = 256  # 64 registers; past that, more loads in flight cost whole waves
 _SCALAR_SWEEPS = 4  # each has addresses of its own to keep
 

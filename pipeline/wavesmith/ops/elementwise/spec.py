@@ -50,7 +50,9 @@ class Spec:
         if not self.arrays:
             raise SpecError(f"at least one input of {self.expression.text!r} must be an array")
         if count > MAX_ARRAYS:
-            raise SpecError(f"the expression has {count} arrays, inputs and results together; the limit is {MAX_ARRAYS}")
+            raise SpecError(
+                f"the expression has {count} arrays, inputs and results together; the limit is {MAX_ARRAYS}"
+            )
         if self.max_rank < 2:
             limit = (MAX_WORDS - 2 - 3 * count) // 2
             raise SpecError(f"the expression has {len(self.scalars)} scalars; with {count} arrays the limit is {limit}")
@@ -86,11 +88,14 @@ class Spec:
 
     def signature(self) -> tuple[tuple[Parameter, ...], tuple[Parameter, ...]]:
         inputs = tuple(
-            Parameter(each.name, each.dtype.name, each.weight == Weight.SCALAR, () if each.weight == Weight.ZERO_DIM else None)
+            Parameter(
+                each.name, each.dtype.name, each.weight == Weight.SCALAR, () if each.weight == Weight.ZERO_DIM else None
+            )
             for each in self.inputs
         )
         outputs = tuple(
-            Parameter(f"out{i}", node.dtype.name, reads=tuple(sorted(_names_in(node)))) for i, node in enumerate(self.results)
+            Parameter(f"out{i}", node.dtype.name, reads=tuple(sorted(_names_in(node))))
+            for i, node in enumerate(self.results)
         )
         return inputs, outputs
 

@@ -46,7 +46,8 @@ def bundled_variants(spec: Spec, target: Target, schedule: Schedule) -> list[Vie
 
 
 def _general(spec: Spec, rank: int) -> ViewGuard:
-    return ViewGuard(rank, 1, ("strided",) * len(spec.array_dtypes), aligned=False)
+    anyhow: Access = "strided"
+    return ViewGuard(rank, 1, (anyhow,) * len(spec.array_dtypes), aligned=False)
 
 
 def variant_name(guard: ViewGuard, input_count: int) -> str:

@@ -92,4 +92,6 @@ class CudaDriver(GpuDriver):
 
     def copy(self, destination: int, source: int, length: int, stream: int) -> None:
         with self.current():
-            self.library.call("cuMemcpyAsync", c_void_p(destination), c_void_p(source), c_size_t(length), c_void_p(stream))
+            self.library.call(
+                "cuMemcpyAsync", c_void_p(destination), c_void_p(source), c_size_t(length), c_void_p(stream)
+            )

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from wavesmith.bundle.manifest import Dispatch
 from wavesmith.errors import DeviceError
+from wavesmith.runtime.drivers import Parameters
 from wavesmith.targets import Target
 
 
@@ -58,6 +59,9 @@ class GpuDriver(ABC):
         """Make this the thread's device, then put the caller's back."""
 
     @abstractmethod
+    def launch(self, function: Any, sizes: tuple[int, ...], parameters: Parameters, stream: int) -> None: ...
+
+    @abstractmethod
     def copy(self, destination: int, source: int, length: int, stream: int) -> None:
         """Either side may be host memory."""
 
@@ -73,7 +77,9 @@ class GpuDriver(ABC):
     def allocate(self, length: int, stream: int) -> int:
         """In stream order, which a graph capture allows."""
         with self.current():
-            return int(self.library.query(self.NAMES["allocate"], c_size_t(length or 1), c_void_p(stream), kind=c_void_p))
+            return int(
+                self.library.query(self.NAMES["allocate"], c_size_t(length or 1), c_void_p(stream), kind=c_void_p)
+            )
 
     def free(self, address: int, stream: int) -> None:
         with self.current():

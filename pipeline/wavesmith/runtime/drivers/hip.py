@@ -27,7 +27,9 @@ class HipDriver(GpuDriver):
         library = hip_library()
         super().__init__(library, index)
         if index >= library.device_count():
-            raise DeviceError(f"there is no hip:{index}; HIP finds {library.device_count()} GPUs (try `wavesmith doctor`)")
+            raise DeviceError(
+                f"there is no hip:{index}; HIP finds {library.device_count()} GPUs (try `wavesmith doctor`)"
+            )
         self.product, chip = library.describe(index)
         try:
             self.target = find_target(chip)

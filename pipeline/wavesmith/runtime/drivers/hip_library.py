@@ -41,7 +41,11 @@ class HipLibrary(Library):
 
 def _already_loaded() -> list[str]:
     maps = Path("/proc/self/maps")
-    return re.findall(r" (/.*/libamdhip64[^/\n]*)$", os.fsdecode(maps.read_bytes()), re.MULTILINE)[:1] if maps.exists() else []
+    return (
+        re.findall(r" (/.*/libamdhip64[^/\n]*)$", os.fsdecode(maps.read_bytes()), re.MULTILINE)[:1]
+        if maps.exists()
+        else []
+    )
 
 
 def candidates() -> Iterator[str]:
@@ -49,7 +53,9 @@ def candidates() -> Iterator[str]:
     for package in ("torch", "_rocm_sdk_core"):
         spec = importlib.util.find_spec(package)
         for folder in (spec.submodule_search_locations or []) if spec else []:
-            yield from map(str, sorted(Path(folder).glob("lib/libamdhip64.so*")) + sorted(Path(folder).glob("bin/amdhip64*.dll")))
+            yield from map(
+                str, sorted(Path(folder).glob("lib/libamdhip64.so*")) + sorted(Path(folder).glob("bin/amdhip64*.dll"))
+            )
     rocm = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib")
     yield from (str(rocm / name) for name in _SYSTEM_NAMES if (rocm / name).exists())
     yield from _SYSTEM_NAMES
@@ -66,4 +72,6 @@ def hip_library() -> HipLibrary:
             continue
         library.path = next(iter(_already_loaded()), path)  # IREE wants a whole path
         return library
-    raise DeviceError(f"no HIP driver: {problem}; install ROCm 6.0 or later or a ROCm build of PyTorch, or set ROCM_PATH")
+    raise DeviceError(
+        f"no HIP driver: {problem}; install ROCm 6.0 or later or a ROCm build of PyTorch, or set ROCM_PATH"
+    )

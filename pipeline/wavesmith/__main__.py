@@ -1,0 +1,3 @@
+from wavesmith.cli import main
+
+raise SystemExit(main())

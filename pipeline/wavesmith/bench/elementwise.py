@@ -1,0 +1,115 @@
+"""Elementwise kernels beside PyTorch, stock IREE and NumPy."""
+
+import tracemalloc
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import wavesmith as ws
+from wavesmith import cache
+from wavesmith.bench import Row
+from wavesmith.bench.timing import gpu_times, gpu_torch, wall_times
+from wavesmith.bundle.manifest import Bundle
+from wavesmith.compiler import iree
+from wavesmith.compiler.module import Source
+from wavesmith.compiler.program import compile_program
+from wavesmith.dtypes import BF16, DTYPES, DType, Kind
+from wavesmith.families import Mismatch
+from wavesmith.ops.templates import render
+from wavesmith.runtime.arrays import empty_on_host
+from wavesmith.runtime.devices import find_device
+from wavesmith.runtime.loading import Kernels
+from wavesmith.schedules import Overrides
+from wavesmith.targets import Target
+
+_ADD_TYPES = [DTYPES[name] for name in ("f32", "bf16", "i8")]
+_SWIGLU, _BIAS_GELU = ws.elementwise("silu(g) * u"), ws.elementwise("gelu(x + bias)")
+_ROWS, _COLUMNS = 32768, 4096
+
+
+def _stock_add(dtype: DType, target: Target) -> Bundle:
+    add = "arith.addf" if dtype.kind == Kind.FLOAT else "arith.addi"
+    source = Source("the stock add", render("elementwise/stock_add.mlir", element=dtype.mlir, add=add).encode())
+    build = partial(compile_program, "add", source, target, Overrides(), iree.Options(), scheduled=False)
+    return cache.obtain(cache.path_for(target, source), build, source.label)
+
+
+def precompile(target: Target) -> None:
+    for dtype in _ADD_TYPES:
+        ws.add.precompile(target.name, *[empty_on_host(dtype, (1024,))] * 2)
+        _stock_add(dtype, target)
+    matrix = empty_on_host(BF16, (2, _COLUMNS))
+    _SWIGLU.precompile(target.name, matrix, matrix)
+    _BIAS_GELU.precompile(target.name, matrix, matrix[0])
+
+
+def _require(agrees: Any, work: str) -> None:
+    if not agrees:
+        raise Mismatch(f"{work} gave a wrong result, so it was not timed")
+
+
+def _adds(torch: Any, where: str) -> Iterator[Row]:
+    target = find_device(torch.device("cuda")).target
+    for dtype in _ADD_TYPES:
+        work = f"add, {dtype}, 2^27+77 elements"
+        a, b = ((torch.randn(2**27 + 77, device="cuda") * 30).to(getattr(torch, dtype.long_name)) for _ in range(2))
+        out = torch.empty_like(a)
+        adds: list[Callable[..., Any]] = [ws.add, torch.add, Kernels(_stock_add(dtype, target))["add"]]
+        for add in adds:
+            _require(torch.equal(add(a, b, out=out.zero_()), a + b), work)
+        ours, eager, stock = gpu_times([partial(add, a, b, out=out) for add in adds])
+        yield Row(work, where, ours, "PyTorch eager", eager, note=f"{3 * a.nbytes / ours / 1e12:.2f} TB/s")
+        yield Row(work, where, ours, "stock IREE", stock)
+
+
+def _fusions(torch: Any, where: str) -> Iterator[Row]:
+    functional = torch.nn.functional
+    x, u = (torch.randn(_ROWS, _COLUMNS, device="cuda", dtype=torch.bfloat16) for _ in range(2))
+    cases: list[tuple[str, Callable[..., Any], Callable[..., Any], Any]] = [
+        ("silu(g) * u", _SWIGLU, lambda g, u: functional.silu(g) * u, u),
+        ("gelu(x + bias)", _BIAS_GELU, lambda x, bias: functional.gelu(x + bias), u[0].clone()),
+    ]
+    for text, kernel, function, second in cases:
+        work, compiled = f"{text}, bf16, {_ROWS}x{_COLUMNS}", torch.compile(function, dynamic=False)
+        _require(torch.allclose(kernel(x, second).float(), function(x.float(), second.float()), 2**-8, 1e-6), work)
+        ours, theirs = gpu_times([partial(kernel, x, second), partial(compiled, x, second)])
+        yield Row(work, where, ours, "torch.compile", theirs)
+
+
+def _small_calls(torch: Any, where: str) -> Iterator[Row]:
+    a, b, out = (torch.randn(1024, device="cuda", dtype=torch.bfloat16) for _ in range(3))
+    work = "add, bf16, 1,024 elements with out=, a call"
+    _require(torch.equal(ws.add(a, b, out=out), a + b), work)
+    rivals = [lambda: ws.add(a, b, out=out), lambda: torch.add(a, b, out=out)]
+    ours, theirs = wall_times(rivals, calls=2000, wait=torch.cuda.synchronize)
+    yield Row(work, where, ours, "torch.add", theirs, note=f"{ours / theirs:.2f}x its time")
+
+
+def _on_gpu() -> Iterator[Row]:
+    torch = gpu_torch()
+    for part in (_adds, _small_calls, _fusions):
+        yield from part(torch, torch.cuda.get_device_name())
+
+
+def _on_cpu() -> Iterator[Row]:
+    work, saxpy = "a * x + y with out=, f32, 2^25 elements", ws.elementwise("a * x + y")
+    x, y, out = np.random.default_rng(0).standard_normal((3, 2**25), np.float32)
+
+    def with_numpy() -> None:
+        np.add(np.multiply(x, 2.5, out=out), y, out=out)
+
+    _require(np.allclose(saxpy(2.5, x, y, out=out), 2.5 * x + y, 1e-6, 1e-6), work)
+    tracemalloc.start()
+    saxpy(2.5, x, y, out=out)
+    _, allocated = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    ours, in_place, plain = wall_times(
+        [lambda: saxpy(2.5, x, y, out=out), with_numpy, lambda: np.add(2.5 * x, y, out=out)]
+    )
+    yield Row(work, "CPU", ours, "NumPy, with no temporary", in_place, note=f"ours allocates {allocated:,} bytes")
+    yield Row(work, "CPU", ours, "NumPy, as usually written", plain)
+
+
+SECTIONS = {"gpu": _on_gpu, "cpu": _on_cpu}

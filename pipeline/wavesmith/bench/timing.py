@@ -1,0 +1,59 @@
+"""Time rivals fairly: warmed up, taking turns, and by the median."""
+
+import importlib.util
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from wavesmith.bench import Unavailable
+
+Work = Callable[[], object]
+
+
+def gpu_torch() -> Any:
+    if not importlib.util.find_spec("torch"):
+        raise Unavailable("it needs PyTorch")
+    import torch
+
+    if not torch.cuda.is_available():
+        raise Unavailable("PyTorch finds no GPU")
+    return torch
+
+
+def _take_turns(rivals: Sequence[Work], measure: Callable[[Work], float], rounds: int) -> list[float]:
+    for work in rivals:
+        measure(work)
+    times = [[measure(work) for work in rivals] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def wall_times(rivals: Sequence[Work], calls: int = 1, rounds: int = 15, wait: Work = lambda: None) -> list[float]:
+    """Seconds a call, on the host's clock."""
+
+    def measure(work: Work) -> float:
+        wait()
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        wait()
+        return (time.perf_counter() - start) / calls
+
+    return _take_turns(rivals, measure, rounds)
+
+
+def gpu_times(rivals: Sequence[Work], calls: int = 20, rounds: int = 15) -> list[float]:
+    """Seconds a call, between two events on PyTorch's current stream."""
+    cuda = gpu_torch().cuda
+
+    def measure(work: Work) -> float:
+        start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
+        work()  # keeps the GPU busy while the first timed call is queued
+        start.record()
+        for _ in range(calls):
+            work()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1000 / calls
+
+    return _take_turns(rivals, measure, rounds)

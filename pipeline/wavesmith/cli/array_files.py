@@ -1,0 +1,56 @@
+"""Read and write .npy and safetensors files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from wavesmith.dtypes import DTYPES, DType
+from wavesmith.errors import ArgumentError
+from wavesmith.files import replacing
+
+SAFETENSORS = ".safetensors"
+_SAFETENSORS_TYPES = {
+    **{name.upper(): dtype for name, dtype in DTYPES.items() if not dtype.is_fp8},
+    **{f"F8_{name[2:].upper().removesuffix('FN')}": dtype for name, dtype in DTYPES.items() if dtype.is_fp8},
+}
+
+
+def read_npy(path: Path, expected: DType | None) -> NDArray[Any]:
+    try:
+        with path.open("rb") as file:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+    except (ValueError, TypeError, EOFError) as error:
+        raise ArgumentError(f"{path} is not a .npy file of numbers: {error}") from None
+    # The format has no names for bf16 and fp8, so NumPy saves them as bare bytes.
+    if array.dtype.kind == "V" and not array.dtype.names and expected and expected.numpy.kind == "V":
+        return array.view(expected.numpy) if array.itemsize == expected.size else array
+    return array
+
+
+def read_safetensors(path: Path) -> dict[str, NDArray[Any]]:
+    try:
+        tensors = dict(safetensors.deserialize(path.read_bytes()))
+    except safetensors.SafetensorError as error:
+        raise ArgumentError(f"{path} is not a whole safetensors file: {error}") from None
+    return {
+        name: np.frombuffer(tensor["data"], _SAFETENSORS_TYPES[tensor["dtype"]].numpy).reshape(tensor["shape"])
+        for name, tensor in tensors.items()
+        if tensor["dtype"] in _SAFETENSORS_TYPES
+    }
+
+
+def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """A .npy file takes exactly one."""
+    with replacing(path) as partial:
+        if path.suffix.lower() == SAFETENSORS:
+            # safetensors writes memory as it lies, whatever the strides.
+            partial.write_bytes(safetensors.numpy.save({name: np.asarray(a, order="C") for name, a in arrays.items()}))
+            return
+        (array,) = arrays.values()
+        with partial.open("wb") as file:
+            np.save(file, array.view(f"V{array.itemsize}") if array.dtype.name.startswith("float8") else array)

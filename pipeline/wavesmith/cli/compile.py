@@ -1,0 +1,150 @@
+"""Compile a kernel list, an expression or an MLIR file for one or more targets."""
+
+import argparse
+import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+from tqdm import tqdm
+
+from wavesmith import cache
+from wavesmith.bundle import archive
+from wavesmith.bundle.manifest import VMFB, Bundle, merge
+from wavesmith.cli.text import assignments, items, literal
+from wavesmith.compiler import iree
+from wavesmith.compiler.lone_vmfb import compile_lone_vmfb
+from wavesmith.errors import SpecError, WavesmithError
+from wavesmith.files import replacing
+from wavesmith.kernel_list import Entry, read_entry, read_kernel_list
+from wavesmith.schedules import Overrides
+from wavesmith.targets import Target, find_target
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", nargs="?", type=Path, help="a kernel list (.toml) or an MLIR file")
+    add("-t", "--target", action="append", required=True, help="gfx or product names, cuda or cpu, with commas between")
+    add("-o", "--output", type=Path, help="a .wsb bundle, or a .vmfb for one kernel and one target")
+    add("--cache", action="store_true", help="put the kernels in the disk cache, where the Python functions look")
+    add("--name", help="the kernel's name (default: the MLIR file's, or for --expr the output's)")
+    add("-j", "--jobs", type=int, default=os.cpu_count() or 1, help="compiles at once (default: one for each core)")
+    add("--timeout", type=float, default=iree.Options.timeout, help="seconds for each compile (default: %(default)s)")
+    add("--keep-ir", type=Path, metavar="DIR", help="keep every stage's IR in DIR, also when a compile fails")
+    add("-q", "--quiet", action="store_true", help="show no progress")
+    add = parser.add_argument_group("an expression in place of a file").add_argument
+    add("--expr", help='such as "a * x + y"')
+    add("--dtype", action="append", default=[], metavar="[NAME=]TYPE", help="the type of every array, or of one")
+    add("--scalar", action="append", default=[], metavar="NAME[=KIND]", help="a scalar: float (default), int or bool")
+    add("--broadcast", action="append", default=[], metavar="NAME=KIND", help="an array that is a row, column or item")
+    add = parser.add_argument_group("schedules").add_argument
+    add("--set", action="append", default=[], metavar="NUMBER=VALUE", help="such as vector_bytes=8")
+    add("--schedule", type=Path, metavar="FILE", help="a TOML file of numbers")
+    add("--transform", type=Path, metavar="FILE", help="a transform script of your own")
+
+
+def run(options: argparse.Namespace) -> None:
+    targets = list(dict.fromkeys(map(find_target, items(options.target))))
+    if len({target.name for target in targets}) != len(targets) or not targets:
+        raise SpecError("--target needs at least one target, and at most one kind of cpu")
+    if options.jobs < 1 or not options.timeout > 0:
+        raise SpecError("--jobs and --timeout must be positive")
+    entries, overrides = _entries(options), _overrides(options)
+    jobs = [(entry, target, entry.overrides.then(overrides)) for entry in entries for target in targets]
+    _check_destination(options, entries, len(jobs))
+    iree.require_compiler()
+
+    compiler_options = iree.Options(options.timeout, options.keep_ir)
+    bundles = _compile_all(jobs, compiler_options, options.jobs, options.quiet)
+    for (entry, target, chosen), bundle in zip(jobs, bundles, strict=True):
+        if options.cache and entry.recipe.cache_path:
+            cache.write(entry.recipe.cache_path(target, chosen), bundle)
+    whole = merge(bundles)
+    if options.output:
+        data = compile_lone_vmfb(whole, compiler_options) if _is_vmfb(options.output) else archive.pack(whole)
+        with replacing(options.output) as partial:
+            partial.write_bytes(data)
+    if not options.quiet:
+        places = " and ".join(str(place) for place in (options.output, options.cache and cache.directory()) if place)
+        count = len(whole.manifest.kernels)
+        print(f"{places}: {count} kernel{'s' * (count != 1)} for {', '.join(whole.targets)}")
+
+
+def _is_vmfb(path: Path) -> bool:
+    return path.suffix.lower() == VMFB
+
+
+def _entries(options: argparse.Namespace) -> list[Entry]:
+    if (options.source is None) == (options.expr is None):
+        raise SpecError("give either a file or --expr")
+    if options.source and (options.dtype or options.scalar or options.broadcast):
+        raise SpecError("--dtype, --scalar and --broadcast go with --expr; a file states its own types")
+    if options.source and options.source.suffix.lower() == ".toml":
+        if options.name:
+            raise SpecError("--name is for one kernel; a kernel list names its own")
+        return read_kernel_list(options.source)
+    name = options.name or re.sub(r"\W", "_", (options.source or options.output or Path("kernel")).stem)[:100]
+    if options.source:
+        return [read_entry(name, {"file": str(options.source)}, Path())]
+    plain = [item for item in items(options.dtype) if "=" not in item]
+    if len(plain) > 1:
+        raise SpecError(f"--dtype has {len(plain)} types for every array; name arrays, as in --dtype a={plain[0]}")
+    table = {
+        "expr": options.expr,
+        "dtype": "".join(plain),
+        "types": assignments([item for item in items(options.dtype) if "=" in item], "--dtype"),
+        "scalars": assignments(options.scalar, "--scalar", default="float"),
+        "broadcast": assignments(options.broadcast, "--broadcast"),
+    }
+    return [read_entry(name, table, Path())]
+
+
+def _overrides(options: argparse.Namespace) -> Overrides:
+    overrides = Overrides().with_file(options.schedule) if options.schedule else Overrides()
+    overrides = overrides.with_numbers(
+        {name: literal(text) for name, text in assignments(options.set, "--set").items()}
+    )
+    return overrides.with_script(options.transform) if options.transform else overrides
+
+
+def _check_destination(options: argparse.Namespace, entries: list[Entry], job_count: int) -> None:
+    """Before the compiles, which may take minutes."""
+    output = options.output
+    if options.cache and not output and not any(entry.recipe.cache_path for entry in entries):
+        raise SpecError("the Python functions never look for an MLIR file in the cache; write a bundle with -o")
+    if not output and not options.cache:
+        raise SpecError("say where the result goes: -o FILE, or --cache")
+    if output and output.suffix.lower() not in (".wsb", VMFB):
+        raise SpecError(f"{output} must end in .wsb or {VMFB}")
+    if output and _is_vmfb(output) and job_count > 1:
+        raise SpecError("a .vmfb holds one kernel for one target; write a .wsb bundle for more")
+    if output and (output.is_dir() or not output.parent.is_dir()):
+        raise SpecError(
+            f"cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}"
+        )
+
+
+def _compile_all(
+    jobs: list[tuple[Entry, Target, Overrides]], options: iree.Options, workers: int, quiet: bool
+) -> list[Bundle]:
+    pool = ThreadPoolExecutor(workers)
+    try:
+        futures = {
+            pool.submit(entry.recipe.build, target, chosen, options): (entry, target) for entry, target, chosen in jobs
+        }
+        is_terminal = sys.stderr.isatty()
+        with tqdm(
+            as_completed(futures), "compiling", len(jobs), leave=False, disable=quiet or not is_terminal
+        ) as finished:
+            for count, future in enumerate(finished, 1):
+                entry, target = futures[future]
+                try:
+                    future.result()
+                except WavesmithError as error:
+                    raise type(error)(f"{entry.name} for {target.name}: {error}") from None
+                if not quiet and not is_terminal and len(jobs) > 1:
+                    print(f"[{count}/{len(jobs)}] {entry.name} for {target.name}", file=sys.stderr)
+        return [future.result() for future in futures]
+    finally:
+        pool.shutdown(cancel_futures=True)

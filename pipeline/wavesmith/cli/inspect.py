@@ -1,0 +1,142 @@
+"""Show each kernel's schedule and what its machine code holds. Runs nothing from the file."""
+
+import argparse
+import json
+from collections import Counter
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from wavesmith.bundle.manifest import Bundle, Kernel, Parameter
+from wavesmith.cli.text import items, table
+from wavesmith.errors import BundleError
+from wavesmith.isa.summary import CodeSummary, MemoryAccess, split_functions, summarize
+from wavesmith.runtime.loading import Kernels, read_bundle
+from wavesmith.targets import find_target
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_selection(parser)
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--asm", action="store_true", help="print the assembly")
+    form.add_argument("--json", action="store_true", help="print everything as JSON")
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="a .wsb bundle or a .vmfb")
+    parser.add_argument("kernels", nargs="*", help="only these kernels")
+    parser.add_argument("-t", "--target", action="append", default=[], help="only these targets")
+
+
+def read_selection(options: argparse.Namespace) -> tuple[Bundle, list[Kernel], list[str]]:
+    bundle = read_bundle(options.file)
+    kernels = Kernels(bundle, label=str(options.file))
+    targets = list(dict.fromkeys(find_target(name).name for name in items(options.target))) or bundle.targets
+    for target in set(targets) - set(bundle.targets):
+        raise BundleError(f"{options.file} was compiled for {', '.join(bundle.targets)}, not for {target}")
+    return bundle, [kernels.describe(name) for name in options.kernels or kernels], targets
+
+
+def run(options: argparse.Namespace) -> None:
+    bundle, kernels, targets = read_selection(options)
+    if options.asm:
+        _print_assembly(bundle, kernels, targets)
+        return
+    reports = [_report(bundle, kernel, targets) for kernel in kernels]
+    if options.json:
+        manifest = bundle.manifest
+        print(
+            json.dumps({"format": manifest.format, "iree_version": manifest.iree_version, "kernels": reports}, indent=2)
+        )
+        return
+    print("\n\n".join(_as_text(kernel, report) for kernel, report in zip(kernels, reports, strict=True)))
+
+
+def _print_assembly(bundle: Bundle, kernels: list[Kernel], targets: list[str]) -> None:
+    for kernel in kernels:
+        for target in targets:
+            for variant in bundle.variants(kernel, target):
+                functions = split_functions(bundle.assembly(bundle.module(variant.module)), find_target(target))
+                if not functions:
+                    raise BundleError("this vmfb holds no assembly, because wavesmith did not compile it")
+                for name in variant.dispatches:
+                    print(f"; {kernel.name} for {target}: {name}\n{functions[name]}")
+
+
+@cache
+def _summaries(assembly: str, target: str) -> dict[str, CodeSummary]:
+    return summarize(assembly, find_target(target))
+
+
+def _counted(accesses: tuple[MemoryAccess, ...]) -> list[dict[str, Any]]:
+    counts = sorted(Counter(accesses).items(), key=lambda item: (-item[0].width, not item[0].nontemporal))
+    return [{"bytes": access.width, "nontemporal": access.nontemporal, "count": count} for access, count in counts]
+
+
+def _report(bundle: Bundle, kernel: Kernel, targets: list[str]) -> dict[str, Any]:
+    variants = []
+    for target in targets:
+        for variant in bundle.variants(kernel, target):
+            module = bundle.module(variant.module)
+            dispatches = []
+            for dispatch in (each for each in module.dispatches if each.name in variant.dispatches):
+                code = _summaries(bundle.assembly(module), target)[dispatch.name]
+                facts = {**asdict(code), "loads": _counted(code.loads), "stores": _counted(code.stores)}
+                taken = {
+                    "script": dispatch.script or None,
+                    "schedule": dispatch.schedule,
+                    "reason": dispatch.reason or None,
+                }
+                dispatches.append({"name": dispatch.name, **taken, **facts})
+            described = {"target": target, "vmfb": f"{module.name}.vmfb", "function": variant.function}
+            variants.append({**described, "guard": msgspec.to_builtins(variant.guard), "dispatches": dispatches})
+    return {**msgspec.to_builtins(msgspec.structs.replace(kernel, variants=())), "variants": variants}
+
+
+def _signature(parameters: tuple[Parameter, ...]) -> str:
+    def shown(each: Parameter) -> str:
+        sizes = "" if each.is_scalar else f"[{'...' if each.shape is None else ', '.join(map(str, each.shape))}]"
+        return f"{each.name}: {each.dtype}{sizes}"
+
+    return ", ".join(map(shown, parameters))
+
+
+def _accesses(counted: list[dict[str, Any]]) -> str | None:
+    return ", ".join(f"{each['count']}x{each['bytes']}B{' nt' * each['nontemporal']}" for each in counted) or None
+
+
+def _as_text(kernel: Kernel, report: dict[str, Any]) -> str:
+    what = kernel.definition.get("expr") or kernel.definition.get("op") or kernel.family
+    lines = [f"{kernel.name}: {what}", f"  ({_signature(kernel.inputs)}) -> ({_signature(kernel.outputs)})"]
+    for target in dict.fromkeys(variant["target"] for variant in report["variants"]):
+        dispatches = {d["name"]: d for v in report["variants"] if v["target"] == target for d in v["dispatches"]}
+        by_schedule: dict[str, list[str]] = {}
+        rows: list[list[object]] = [
+            [target, "loads", "stores", "before wait", "wave", "vgprs", "sgprs", "LDS", "spills", "waves/SIMD"]
+        ]
+        for name, each in dispatches.items():
+            numbers = " ".join(f"{number}={value}".lower() for number, value in each["schedule"].items())
+            kept = f"IREE's own schedule, because {each['reason']}" if each["reason"] else ""
+            by_schedule.setdefault(kept or f"{each['script'] or 'written by hand'} {numbers}".strip(), []).append(name)
+            resources = (
+                "loads_before_first_wait",
+                "wave_size",
+                "vector_registers",
+                "scalar_registers",
+                "lds_bytes",
+                "spills",
+            )
+            rows.append(
+                [
+                    name,
+                    _accesses(each["loads"]),
+                    _accesses(each["stores"]),
+                    *map(each.get, (*resources, "waves_per_simd")),
+                ]
+            )
+        lines += ["", table(rows, "  ") if dispatches else f"  {target}: no dispatch is described"]
+        lines += [f"    {', '.join(names)}: {schedule}" for schedule, names in by_schedule.items()]
+    return "\n".join(lines)

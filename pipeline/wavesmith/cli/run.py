@@ -1,0 +1,120 @@
+"""Run one kernel on arrays from .npy or safetensors files."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wavesmith.bundle.manifest import Parameter
+from wavesmith.cli.array_files import SAFETENSORS, read_npy, read_safetensors, write_arrays
+from wavesmith.cli.text import literal, table
+from wavesmith.dtypes import DTYPES
+from wavesmith.errors import ArgumentError, suggest
+from wavesmith.runtime.devices import LAUNCHERS, SimulatedDevice, find_device
+from wavesmith.runtime.loading import load
+from wavesmith.runtime.program import is_storage
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, help="a .wsb bundle or a .vmfb")
+    add("kernel")
+    add(
+        "inputs",
+        nargs="*",
+        metavar="[NAME=]INPUT",
+        help="a .npy file, FILE.safetensors:TENSOR or a number; a whole safetensors file gives its tensors by name",
+    )
+    add("-o", "--output", action="append", default=[], type=Path, help="a .npy for each result, or one .safetensors")
+    add("-d", "--device", default="cpu", help="cpu (default), hip:N, cuda:N or sim:<gfx target>")
+    add("--launcher", choices=LAUNCHERS, help="run through IREE's runtime, or launch directly from the plan")
+    add("--stats", action="store_true", help="print the simulator's counters for each launch")
+
+
+def run(options: argparse.Namespace) -> None:
+    device = find_device(options.device)
+    if options.stats and not isinstance(device, SimulatedDevice):
+        raise ArgumentError("--stats counts in the simulator; add a device such as --device sim:gfx942")
+    kernels = load(options.file, device)
+    kernel = kernels.describe(options.kernel)
+    _check_outputs(options.output, len(kernel.outputs))
+    inputs = _read_inputs(options.inputs, [parameter for parameter in kernel.inputs if not is_storage(parameter)])
+    returned = kernels[options.kernel](**inputs, launcher=options.launcher)
+    results = {
+        parameter.name: np.asarray(result)
+        for parameter, result in zip(
+            kernel.outputs, returned if isinstance(returned, tuple) else (returned,), strict=True
+        )
+    }
+    if len(options.output) == 1:
+        write_arrays(options.output[0], results)
+    for path, name in zip(options.output if len(options.output) > 1 else (), results, strict=False):
+        write_arrays(path, {name: results[name]})
+    for name, result in results.items() if not options.output else ():
+        print(f"{name}: {result.dtype.name}{list(result.shape)}\n{result}")
+    if options.stats and isinstance(device, SimulatedDevice):
+        for name, counters in device.launches:
+            print(f"{name} (counted in the simulator)\n{table(_rows(counters.as_dict()), '  ')}")
+
+
+def _rows(counts: dict[str, Any]) -> list[tuple[str, str]]:
+    flat = {
+        f"{inner} {name}".strip().replace("_", " "): number
+        for name, value in counts.items()
+        for inner, number in (value.items() if isinstance(value, dict) else [("", value)])
+    }
+    return [(name, f"{number:.1%}" if isinstance(number, float) else f"{number:,}") for name, number in flat.items()]
+
+
+def _check_outputs(paths: Sequence[Path], count: int) -> None:
+    for path in paths:
+        if path.suffix.lower() not in (".npy", SAFETENSORS):
+            raise ArgumentError(f"{path} must end in .npy or {SAFETENSORS}")
+    takes_all = len(paths) == 1 and paths[0].suffix.lower() == SAFETENSORS
+    if paths and not takes_all and not len(set(paths)) == len(paths) == count:
+        raise ArgumentError(f"the kernel has {count} results; give a different -o for each, or one {SAFETENSORS} file")
+
+
+def _read_inputs(words: Sequence[str], parameters: Sequence[Parameter]) -> dict[str, Any]:
+    by_name = {parameter.name: parameter for parameter in parameters}
+    inputs: dict[str, Any] = {}
+    unnamed = []
+    for word in words:
+        name, has_name, rest = word.partition("=")
+        if has_name and name.isidentifier() and not Path(word).exists():
+            if name not in by_name or name in inputs:
+                problem = "is given twice" if name in inputs else f"is not an input; {suggest(name, by_name)}"
+                raise ArgumentError(f"{name!r} {problem}")
+            inputs[name] = _read_one(rest, by_name[name])
+        else:
+            unnamed.append(word)
+    for word in unnamed.copy():
+        tensors = read_safetensors(Path(word)) if word.lower().endswith(SAFETENSORS) else {}
+        if matching := {name: tensors[name] for name in by_name if name in tensors and name not in inputs}:
+            inputs |= matching
+            unnamed.remove(word)
+    missing = [parameter for parameter in parameters if parameter.name not in inputs]
+    if len(unnamed) != len(missing):
+        raise ArgumentError(
+            f"the kernel takes {len(by_name)} inputs ({', '.join(by_name)}), but got {len(inputs) + len(unnamed)}"
+        )
+    return inputs | {
+        parameter.name: _read_one(word, parameter) for word, parameter in zip(unnamed, missing, strict=True)
+    }
+
+
+def _read_one(word: str, parameter: Parameter) -> Any:
+    if not isinstance(number := literal(word), str):
+        return number
+    file, _, tensor = word.rpartition(":") if f"{SAFETENSORS}:" in word.lower() else (word, "", "")
+    if not file.lower().endswith(SAFETENSORS):
+        array = read_npy(Path(file), DTYPES[parameter.dtype])
+    else:
+        tensors = read_safetensors(Path(file))
+        tensor = tensor or (next(iter(tensors)) if len(tensors) == 1 else parameter.name)
+        if tensor not in tensors:
+            raise ArgumentError(f"{file} has no tensor {tensor!r} of a supported type; {suggest(tensor, tensors)}")
+        array = tensors[tensor]
+    return array.item() if parameter.is_scalar and not array.shape else array

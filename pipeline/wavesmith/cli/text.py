@@ -1,0 +1,37 @@
+"""Read NAME=VALUE options, and print tables."""
+
+from collections.abc import Iterable, Sequence
+
+from wavesmith.errors import SpecError
+
+
+def items(options: Iterable[str]) -> list[str]:
+    """An option may be repeated, or hold several items with commas between."""
+    return [item.strip() for option in options for item in option.split(",") if item.strip()]
+
+
+def assignments(options: Iterable[str], flag: str, default: str | None = None) -> dict[str, str]:
+    pairs = {}
+    for item in items(options):
+        name, has_value, value = item.partition("=")
+        if not has_value and default is None:
+            raise SpecError(f"{flag} takes NAME=VALUE, not {item!r}")
+        pairs[name.strip()] = value.strip() if has_value else str(default)
+    return pairs
+
+
+def literal(text: str) -> bool | int | float | str:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text
+
+
+def table(rows: Sequence[Sequence[object]], indent: str = "") -> str:
+    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

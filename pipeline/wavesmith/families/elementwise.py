@@ -1,0 +1,110 @@
+"""Build and check elementwise kernels."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wavesmith.bundle.manifest import Bundle, Kernel
+from wavesmith.compiler.elementwise import compile_elementwise
+from wavesmith.dtypes import DType, Kind
+from wavesmith.families import Mismatch, Recipe
+from wavesmith.families.samples import random_array
+from wavesmith.jit import cache_path
+from wavesmith.ops.elementwise.spec import Definition, Spec, spec_from
+from wavesmith.ops.expression.agreement import disagreements
+from wavesmith.ops.expression.promotion import Weight
+from wavesmith.ops.expression.reference import Array, evaluate
+
+OPS = ("elementwise",)
+KEYS = Definition.__struct_fields__
+
+
+def recipe(name: str, op: str, entry: Mapping[str, Any], folder: Path) -> Recipe:
+    spec = spec_from(entry)
+    spec.signature()  # refuses a type error before anything compiles
+    return Recipe(partial(compile_elementwise, name, spec), partial(cache_path, spec, guard=None))
+
+
+View = Callable[[Array], Array]
+# (name, the shape to allocate, the view of it that a kernel gets). Between them they reach every variant.
+_LAYOUTS: list[tuple[str, tuple[int, ...], View]] = [
+    *((f"length {n}", (n + 64,), lambda a: a[:-64]) for n in (0, 1, 63, 65, 1023, 4096, 2 * 4096 + 77)),
+    ("misaligned", (4200,), lambda a: a[1:-2]),
+    ("every third", (3001,), lambda a: a[::3]),
+    ("reversed", (1001,), lambda a: a[::-1]),
+    ("rows", (70, 128), lambda a: a[:, :96]),
+    ("ragged rows", (3, 9, 128), lambda a: a[:, 1:, :101]),
+    ("six dimensions", (3, 3, 3, 3, 3, 5), lambda a: a[:2, 1:, :2, 1:, ::2, ::2]),
+]
+_SCALARS = {Kind.FLOAT: 1.7, Kind.INT: 3, Kind.BOOL: True}
+_BROADCASTS: dict[str | None, View] = {"row": lambda a: a[(0,) * (a.ndim - 1)], "column": lambda a: a[..., :1]}
+
+
+def verify(bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.random.Generator) -> Iterator[str]:
+    spec = spec_from(kernel.definition)
+
+    def inputs_of(shape: tuple[int, ...], view: View) -> dict[str, Any]:
+        inputs: dict[str, Any] = {each.name: _SCALARS[each.dtype.kind] for each in spec.scalars}
+        for each in spec.arrays:
+            is_item = each.weight == Weight.ZERO_DIM
+            inputs[each.name] = (
+                random_array(random, each.dtype, ()) if is_item else view(random_array(random, each.dtype, shape))
+            )
+        return inputs
+
+    whole = [each for each in spec.arrays if each.weight == Weight.ARRAY]
+    if not whole:
+        yield "one element"
+        _compare(spec, inputs := inputs_of((), np.asarray), call(**inputs))
+        return
+    for name, shape, view in _LAYOUTS:
+        yield name
+        _check_into_views(spec, call, inputs_of(shape, view), partial(random_array, random, shape=shape), view)
+
+    yield "broadcast"
+    inputs = inputs_of((67, 128), np.asarray)
+    declared = {each.name: each.broadcast for each in whole if each.broadcast}
+    for name, kind in (declared or {each.name: "row" for each in whole[1:]}).items():
+        inputs[name] = _BROADCASTS[kind](inputs[name])
+    _compare(spec, inputs, call(**inputs))
+
+    yield "transposed"
+    inputs = inputs_of((33, 47), np.asarray)
+    inputs[whole[-1].name] = np.asfortranarray(inputs[whole[-1].name])
+    _compare(spec, inputs, call(**inputs))
+
+    if reusable := [each.name for each in whole if each.dtype is spec.results[0].dtype]:
+        yield "in place"
+        inputs = inputs_of((5000,), np.asarray)
+        before = {**inputs, reusable[0]: inputs[reusable[0]].copy()}
+        others = [random_array(random, node.dtype, (5000,)) for node in spec.results[1:]]
+        _compare(spec, before, call(**inputs, out=(inputs[reusable[0]], *others)))
+
+
+def _check_into_views(
+    spec: Spec, call: Callable[..., Any], inputs: dict[str, Any], room: Callable[[DType], Array], view: View
+) -> None:
+    """The results go into views of larger arrays, whose other elements must not change."""
+    rooms = [room(node.dtype) for node in spec.results]
+    expected = [each.copy() for each in rooms]
+    _compare(spec, inputs, call(**inputs, out=tuple(map(view, rooms))))
+    for after, before in zip(rooms, expected, strict=True):
+        view(before)[...] = view(after)
+        if before.tobytes() != after.tobytes():
+            raise Mismatch("it wrote outside its result")
+
+
+def _compare(spec: Spec, inputs: dict[str, Any], results: Any) -> None:
+    for number, (node, result) in enumerate(
+        zip(spec.results, results if isinstance(results, tuple) else (results,), strict=True)
+    ):
+        if (wrong := disagreements(node, inputs, result)).any():
+            first = tuple(map(int, np.argwhere(wrong)[0]))
+            expected = np.broadcast_to(evaluate(node, inputs), result.shape)[first]
+            raise Mismatch(
+                f"result {number} is wrong in {wrong.sum()} of {wrong.size} elements;"
+                f" at {list(first)} it is {result[first]}, not {expected}"
+            )

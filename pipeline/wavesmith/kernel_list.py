@@ -1,0 +1,67 @@
+"""Read kernels.toml."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wavesmith import families
+from wavesmith.errors import SpecError, suggest
+from wavesmith.files import read_toml
+from wavesmith.schedules import Overrides, check_format
+
+FORMAT = 1
+_SHARED_KEYS = ("op", "schedule", "transform")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    recipe: families.Recipe
+    overrides: Overrides
+
+
+def read_kernel_list(path: Path) -> list[Entry]:
+    document = read_toml(path)
+    check_format(document.pop("format", FORMAT), FORMAT, path)
+    kernels = document.pop("kernels", {})
+    for key in document:
+        raise SpecError(f"{path}: unknown key {key!r}; each kernel goes under a heading such as [kernels.my_add]")
+    if not isinstance(kernels, dict) or not kernels:
+        raise SpecError(f"{path} lists no kernel; each goes under a heading such as [kernels.my_add]")
+    entries = []
+    for name, table in kernels.items():
+        try:
+            entries.append(read_entry(name, table, path.parent))
+        except SpecError as error:
+            raise SpecError(f"{path}: [kernels.{name}]: {error}") from None
+    return entries
+
+
+def read_entry(name: str, table: Mapping[str, Any], folder: Path) -> Entry:
+    if not re.fullmatch(r"\w[\w-]{0,99}", name):
+        raise SpecError(f"the name {name!r} must be at most 100 letters, digits, _ and -")
+    if not isinstance(table, Mapping):
+        raise SpecError("it must be a table of keys, such as expr and dtype")
+    by_op = families.by_op()
+    op = table.get("op", "program" if "file" in table else "elementwise")
+    if not isinstance(op, str) or op not in by_op:
+        raise SpecError(f"unknown op {op!r}; {suggest(str(op), by_op)}")
+    family = by_op[op]
+    for key in table:
+        if key not in (*family.KEYS, *_SHARED_KEYS):
+            everything = [*family.KEYS, *_SHARED_KEYS, *(["file"] if "expr" not in table and "op" not in table else [])]
+            raise SpecError(f"unknown key {key!r}; {suggest(key, everything)}")
+    overrides, schedule, transform = Overrides(), table.get("schedule", {}), table.get("transform", "")
+    if not isinstance(schedule, dict | str) or not isinstance(transform, str):
+        raise SpecError("schedule must be a table of numbers or a file's path, and transform a file's path")
+    overrides = (
+        overrides.with_numbers(schedule) if isinstance(schedule, dict) else overrides.with_file(folder / schedule)
+    )
+    own = {key: value for key, value in table.items() if key not in _SHARED_KEYS}
+    return Entry(
+        name,
+        family.recipe(name, op, own, folder),
+        overrides.with_script(folder / transform) if transform else overrides,
+    )

@@ -1,0 +1,58 @@
+"""Where the op tests run. By default that is the CPU and the simulator; docs/development.md has the options."""
+
+import os
+import shutil
+import tempfile
+
+import pytest
+
+from places import Place
+
+MAIN_TARGETS = ("gfx942", "gfx950", "gfx1100", "gfx1201")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="the whole sweep, not a seeded sample")
+    parser.addoption("--device", help="run the op tests on this device alone, such as hip:0")
+    parser.addoption(
+        "--fill-cache", metavar="TARGET", help="run the op tests on the CPU, and compile them for TARGET too"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: part of the whole sweep only")
+    config.addinivalue_line("markers", "gpu: needs a real GPU, named with --device")
+    # Workers inherit the variable, so they share one cache.
+    if "WAVESMITH_CACHE" not in os.environ:
+        folder = os.environ["WAVESMITH_CACHE"] = tempfile.mkdtemp(prefix="wavesmith-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder))
+
+
+def pytest_generate_tests(metafunc):
+    """`place` is the CPU and one simulated chip; `every_place` adds the other main chips. --full makes both the latter."""
+    option = metafunc.config.getoption
+    for fixture in {"place", "every_place", "real_place"} & set(metafunc.fixturenames):
+        chips = MAIN_TARGETS if fixture == "every_place" or option("--full") else MAIN_TARGETS[:1]
+        names = ["cpu", *(f"sim:{chip}" for chip in chips if fixture != "real_place")]
+        if option("--device") or option("--fill-cache"):
+            names = [option("--device") or "cpu"]
+        metafunc.parametrize(fixture, [Place(name, option("--fill-cache")) for name in names], ids=names)
+
+
+def pytest_collection_modifyitems(config, items):
+    is_elsewhere = config.getoption("--device") or config.getoption("--fill-cache")
+
+    def is_wanted(item):
+        if item.get_closest_marker("full") and not config.getoption("--full"):
+            return False
+        if is_elsewhere:
+            return {"place", "every_place", "real_place"} & set(item.fixturenames)
+        return not item.get_closest_marker("gpu")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture
+def full(request):
+    return request.config.getoption("--full")
