@@ -43,6 +43,7 @@ from wavesmith.functions import (
 from wavesmith.jit import elementwise
 from wavesmith.runtime.devices import SimulatedDevice
 from wavesmith.runtime.loading import load
+from wavesmith.selection import cumsum, nonzero, partition, select, unique_consecutive
 
 __all__ = [
     "ArgumentError",
@@ -61,6 +62,7 @@ __all__ = [
     "cast",
     "clamp",
     "cos",
+    "cumsum",
     "div",
     "elementwise",
     "eq",
@@ -80,15 +82,19 @@ __all__ = [
     "mul",
     "ne",
     "neg",
+    "nonzero",
+    "partition",
     "pow",
     "relu",
     "remainder",
     "rsqrt",
+    "select",
     "sigmoid",
     "silu",
     "sin",
     "sqrt",
     "sub",
     "tanh",
+    "unique_consecutive",
     "where",
 ]
