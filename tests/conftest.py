@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import zlib
 
 import pytest
 
@@ -21,6 +22,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "full: part of the whole sweep only")
+    config.addinivalue_line("markers", "sampled: without --full, each case runs on only one of the simulated chips")
     config.addinivalue_line("markers", "gpu: needs a real GPU, named with --device")
     # Workers inherit the variable, so they share one cache.
     if "WAVESMITH_CACHE" not in os.environ:
@@ -29,7 +31,7 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    """`place` is the CPU and one simulated chip; `every_place` adds the other main chips. --full makes both the latter."""
+    """`place` is the CPU and gfx942. `every_place` adds the other main chips, as --full does to `place`."""
     option = metafunc.config.getoption
     for fixture in {"place", "every_place", "real_place"} & set(metafunc.fixturenames):
         chips = MAIN_TARGETS if fixture == "every_place" or option("--full") else MAIN_TARGETS[:1]
@@ -39,11 +41,19 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize(fixture, [Place(name, option("--fill-cache")) for name in names], ids=names)
 
 
+def _is_in_sample(item):
+    place = item.callspec.params["every_place"]
+    chosen = MAIN_TARGETS[zlib.crc32(item.name.replace(place.name, "").encode()) % len(MAIN_TARGETS)]
+    return not place.is_simulated or place.name == f"sim:{chosen}"
+
+
 def pytest_collection_modifyitems(config, items):
     is_elsewhere = config.getoption("--device") or config.getoption("--fill-cache")
 
     def is_wanted(item):
         if item.get_closest_marker("full") and not config.getoption("--full"):
+            return False
+        if item.get_closest_marker("sampled") and not config.getoption("--full") and not _is_in_sample(item):
             return False
         if is_elsewhere:
             return {"place", "every_place", "real_place"} & set(item.fixturenames)

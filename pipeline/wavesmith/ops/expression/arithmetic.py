@@ -31,12 +31,19 @@ def _floored(remainder: Value, divisor: Value) -> Value:
     return where(_needs_flooring(remainder, divisor), remainder + divisor, remainder)
 
 
-def _float_floordiv(x: Value, y: Value) -> Value:
+def _float_floordiv(x: Value, y: Value, remainder: Value) -> Value:
     """floor(x / y) is one too high when the quotient rounds up to an integer, so go by the remainder."""
-    remainder = x.apply("arith.remf", y)
     quotient = (x - remainder) / y
     quotient = round_half_even(where(_needs_flooring(remainder, y), quotient - 1, quotient))
     return where(y.equals(0), x / y, where(quotient.equals(0), copysign(quotient, x / y), quotient))
+
+
+def float_divisions(fmod: Operation) -> dict[str, Operation]:
+    return {
+        "fmod": fmod,
+        "mod": lambda x, y: _floored(fmod(x, y), y),
+        "floordiv": lambda x, y: _float_floordiv(x, y, fmod(x, y)),
+    }
 
 
 def _safe_divisor(y: Value) -> Value:
@@ -151,9 +158,7 @@ ON_FLOAT: dict[str, Operation] = {
     "leaky_relu": lambda x, slope: where(x > 0, x, x * slope),
     "minimum": lambda x, y: where((x < y) | is_nan(x), x, y),
     "maximum": lambda x, y: where((x > y) | is_nan(x), x, y),
-    "floordiv": _float_floordiv,
-    "mod": lambda x, y: _floored(x.apply("arith.remf", y), y),
-    "fmod": _named("arith.remf"),
+    **float_divisions(_named("arith.remf")),
     "isnan": is_nan,
     "isinf": lambda x: abs(x).equals(math.inf),
     "isfinite": lambda x: abs(x) < math.inf,

@@ -59,7 +59,7 @@ def in_f64(function: Callable[..., Value]) -> Callable[..., Value]:
     return widened
 
 
-def nearest_integer(x: Value, factor: float = 1.0) -> tuple[Value, Value]:
+def nearest_integer(x: Value, factor: Operand = 1.0) -> tuple[Value, Value]:
     """The integer nearest to a small x * factor, as a float and as an integer of the same width."""
     rounder = x.like(FORMATS[x.type].rounder)
     shifted = fma(x, factor, rounder)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from wavesmith.dtypes import F64, Kind
 from wavesmith.errors import SpecError
-from wavesmith.ops.expression import activations, arithmetic, exponentials, trigonometry
+from wavesmith.ops.expression import activations, arithmetic, exponentials, remainder, trigonometry
 from wavesmith.ops.expression.arithmetic import Operation
 from wavesmith.ops.expression.conversions import convert, from_storage, to_storage
 from wavesmith.ops.expression.promotion import Node
@@ -33,6 +33,7 @@ _EVERYWHERE: dict[str, Operation] = {
 _QUICK: dict[str, Operation] = {
     name: getattr(activations, f"quick_{name}") for name in ("sigmoid", "silu", "gelu", "gelu_tanh")
 }
+_F64_ON_CPU = arithmetic.float_divisions(remainder.fmod)
 # Powers that are cheaper as something else. PyTorch treats the same ones so.
 _SPECIAL_POWERS = {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
 
@@ -73,6 +74,8 @@ def _operation(op: str, node: Node, target: Target) -> Operation:
         return (arithmetic.ON_SIGNED if dtype.is_signed else arithmetic.ON_UNSIGNED)[op]
     if target.driver == "cpu" and dtype is F64 and op in ("sin", "cos", "tan"):
         raise SpecError(f"the CPU has no f64 {op}, because IREE cannot build it there; write cast(x, 'f32') first")
+    if target.driver == "cpu" and dtype is F64 and op in _F64_ON_CPU:
+        return _F64_ON_CPU[op]
     if target.driver != "cpu" and dtype.size == 2 and op in _QUICK:
         return _QUICK[op]
     return _EVERYWHERE.get(op) or (_OCML if target.driver == "hip" else _PORTABLE)[op]
