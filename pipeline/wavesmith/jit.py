@@ -82,10 +82,10 @@ class Elementwise(ElementwiseKernel):
         source = self._source
         values = bind(source.label, source.names, args, named)
         if out is None:
-            outputs = self._allocate(self._adopt(values, (), None), None, None)
+            outputs = self._allocate(values, None, None)
         else:
             outputs = outputs_of(source.label, out, source.result_count)
-        given = describe(self._adopt(values, outputs, None))
+        given = describe(self._adopt(values + outputs, None))
         views = [each for each in given if isinstance(each, View)]
         typed = source.typed(given[: len(values)], tuple(view.dtype for view in views[-len(outputs) :]))
         plan_invocations(typed, find_target(target), views)

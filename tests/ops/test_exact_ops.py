@@ -70,7 +70,11 @@ def by_python(expression, x, y, dtype):
     }
     functions = {
         **dict.fromkeys(("floor", "ceil", "trunc", "round"), int),
-        "minimum": min, "maximum": max, "isnan": math.isnan, "isinf": math.isinf, "isfinite": math.isfinite,
+        "minimum": min,
+        "maximum": max,
+        "isnan": math.isnan,
+        "isinf": math.isinf,
+        "isfinite": math.isfinite,
         "sign": lambda v: (v > 0) - (v < 0),
         "square": lambda v: v * v,
         "relu": lambda v: max(v, 0),

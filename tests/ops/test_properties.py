@@ -102,6 +102,4 @@ def test_agrees_with_pytorch(every_place, seed):
         else:
             loose = {"rtol": 0.02, "atol": 0.26} if wanted.itemsize == 2 and expression is expressions[-1] else {}
             loose = loose or ({"rtol": 0.01, "atol": 1e-3} if wanted.itemsize == 2 else {})
-            torch.testing.assert_close(
-                result, wanted, equal_nan=True, **loose, msg=lambda text: f"{expression}: {text}"
-            )
+            torch.testing.assert_close({expression: result}, {expression: wanted}, equal_nan=True, **loose)

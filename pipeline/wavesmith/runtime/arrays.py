@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,9 @@ from wavesmith.dtypes import BY_LONG_NAME, DType
 from wavesmith.errors import ArgumentError
 from wavesmith.runtime import dlpack
 from wavesmith.runtime.views import ALIGNMENT, HOST, View, dense_strides
+
+# Gives arrays' addresses if they are laid out like the ones that it was made from.
+Recognizer = Callable[[Sequence[Any]], list[int] | None]
 
 
 def _dtype_named(name: str) -> DType:
@@ -86,6 +89,7 @@ class _PyTorch(Adapter):
         self._gpu = "hip" if torch.version.hip else "cuda"  # ROCm builds call their GPUs cuda too
         self._is_grad_enabled = torch.is_grad_enabled
         self._increment_version = torch._C._increment_version
+        self._current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # CPU builds have none
 
     def probe(self, array: Any) -> tuple[int, Hashable]:
         if array.requires_grad and self._is_grad_enabled():
@@ -110,6 +114,15 @@ class _PyTorch(Adapter):
             raise ArgumentError("the tensor is a lazily negated view; call resolve_neg() on it first")
         dtype = _dtype_named(str(array.dtype).removeprefix("torch."))
         return View(array.data_ptr(), dtype, tuple(array.shape), array.stride(), self.device_name(array.device))
+
+    def recognizer(self, tensors: Sequence[Any]) -> Recognizer:
+        """The check that torch.compile makes before each call: one step, where `probe` takes six a tensor."""
+        sizes, strides = [list(each.shape) for each in tensors], [list(each.stride()) for each in tensors]
+        guards = self._torch._C._dynamo.guards.TensorGuards(
+            *tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
+        )
+        check, address_of = guards.check, self._torch.Tensor.data_ptr
+        return lambda others: list(map(address_of, others)) if check(*others) else None
 
     def device_name(self, device: Any) -> str:
         if device.type not in ("cpu", "cuda"):
@@ -147,7 +160,7 @@ class _PyTorch(Adapter):
         return None
 
     def current_stream(self, array: Any) -> int:
-        return self._torch._C._cuda_getCurrentRawStream(array.get_device())  # type: ignore[no-any-return]
+        return self._current_stream(array.get_device())  # type: ignore[no-any-return, misc]
 
     def note_written(self, array: Any) -> None:
         # Autograd then notices if it had saved the old values.
@@ -190,6 +203,15 @@ def _find_adapter(kind: type) -> Adapter | None:
     if kind not in ADAPTERS and issubclass(kind, np.ndarray) and not hasattr(kind, "mask"):
         ADAPTERS[kind] = NUMPY
     return ADAPTERS.get(kind)
+
+
+def recognizer(operands: Sequence[Any]) -> Recognizer | None:
+    adapter = adapter_of(operands[0])
+    if isinstance(adapter, _PyTorch) and all(
+        adapter_of(each) is adapter and not each.requires_grad for each in operands
+    ):
+        return adapter.recognizer(operands)
+    return None
 
 
 def adapter_of(array: Any) -> Adapter:

@@ -1,6 +1,6 @@
 """Call an elementwise kernel. What depends only on the arrays' kinds is worked out once and remembered."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,23 +8,25 @@ from wavesmith.bundle.manifest import Bundle, Kernel, ViewGuard
 from wavesmith.dtypes import DTYPES, DType
 from wavesmith.errors import ArgumentError, BundleError
 from wavesmith.runtime import arrays
-from wavesmith.runtime.arguments import bind, check_integer, check_type, outputs_of
+from wavesmith.runtime.arguments import bind, check_type, outputs_of
 from wavesmith.runtime.arrays import ADAPTERS, SCALAR_TYPES
 from wavesmith.runtime.devices import device_for
 from wavesmith.runtime.elementwise_call import Call, Given, Source, Typed, describe, input_views
 from wavesmith.runtime.invocation import Code, variants_for
 from wavesmith.runtime.layout import Piece, broadcast_shape, result_strides
+from wavesmith.runtime.memo import Memo
 from wavesmith.runtime.views import HOST, View
 from wavesmith.targets import Target
 
-_REMEMBERED = 1024  # layouts for each kernel
+_Layout = tuple[DType, tuple[int, ...], tuple[int, ...]]  # type, shape and strides
 
 
 class ElementwiseKernel:
     def __init__(self, source: Source, device: Any = None) -> None:
         self._source, self._device = source, device
-        self._calls: dict[Hashable, Call] = {}
-        self._allocators: dict[Hashable, tuple[int, list[tuple[DType, tuple[int, ...], tuple[int, ...]]]]] = {}
+        self._input_count = len(source.names)
+        self._calls: Memo[Call] = Memo()
+        self._results: Memo[tuple[int, list[_Layout]]] = Memo()
 
     def __repr__(self) -> str:
         return f"<wavesmith kernel {self._source.label} of {', '.join(self._source.names)}>"
@@ -33,74 +35,58 @@ class ElementwiseKernel:
         self, /, *args: Any, out: Any = None, device: Any = None, stream: Any = None, launcher: Any = None, **named: Any
     ) -> Any:
         source = self._source
-        values = args if len(args) == len(source.names) and not named else bind(source.label, source.names, args, named)
+        if named or len(args) != self._input_count:
+            args = bind(source.label, source.names, args, named)
         if stream is not None:
             stream = arrays.stream_handle(stream)
         if device is None:
             device = self._device
         if out is None:
-            outputs = self._allocate(self._adopt(values, (), stream), device, stream)
+            outputs = self._allocate(args, device, stream)
+        elif type(out) in ADAPTERS and source.result_count == 1:
+            outputs = (out,)
         else:
             outputs = outputs_of(source.label, out, source.result_count)
-        self._call(values, outputs, device, stream, launcher)
+        self._call(args + outputs, (device, launcher), stream)
         if out is not None:
             for output in outputs:
                 if adapter := ADAPTERS.get(type(output)):
                     adapter.note_written(output)
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def _adopt(self, values: Sequence[Any], outputs: Sequence[Any], stream: int | None) -> Sequence[Any]:
-        everything = (*values, *outputs)
-        if all(type(value) in ADAPTERS or type(value) in SCALAR_TYPES for value in everything):
-            return everything
-        return arrays.adopt((*self._source.names, *["out"] * len(outputs)), everything, stream)
+    def _adopt(self, values: tuple[Any, ...], stream: int | None) -> tuple[Any, ...]:
+        if all(type(value) in ADAPTERS or type(value) in SCALAR_TYPES for value in values):
+            return values
+        return tuple(arrays.adopt((*self._source.names, *["out"] * (len(values) - self._input_count)), values, stream))
 
-    def _call(
-        self, values: Sequence[Any], outputs: Sequence[Any], device: Any, stream: int | None, launcher: Any
-    ) -> None:
-        keys, operands, addresses, scalars = [device, launcher], [], [], []
-        for value in (*values, *outputs):
-            kind = type(value)
-            if adapter := ADAPTERS.get(kind):
-                address, key = adapter.probe(value)
-                keys.append(key)
-                operands.append(value)
-                addresses.append(address)
-            elif kind in SCALAR_TYPES:
-                if kind is int:
-                    check_integer(value)
-                keys.append(kind)
-                scalars.append(value)
-            else:
-                adopted = self._adopt(values, outputs, stream)
-                self._call(adopted[: len(values)], adopted[len(values) :], device, stream, launcher)
-                return
-        key = tuple(keys)
-        call = self._calls.get(key) or _remember(
-            self._calls, key, Call(self._source, values, outputs, device, launcher)
-        )
+    def _call(self, values: tuple[Any, ...], options: tuple[Any, Any], stream: int | None) -> None:
+        """`values` is the inputs, then the outputs."""
+        found = self._calls.latest(values, options)
+        if found is None:
+            values, count = self._adopt(values, stream), self._input_count
+            found = self._calls.find(
+                values, options, lambda: Call(self._source, values[:count], values[count:], *options)
+            )
+        call, operands, addresses, scalars = found
         if not call.needs_repacking:
             call.run(operands, addresses, scalars, stream)
             return
         plain, write_back = call.repack(operands)
         replacements = iter(plain)
-        repacked = [next(replacements) if type(value) in ADAPTERS else value for value in (*values, *outputs)]
-        self._call(repacked[: len(values)], repacked[len(values) :], device, stream, launcher)
+        self._call(tuple(next(replacements) if type(value) in ADAPTERS else value for value in values), options, stream)
         write_back()
 
-    def _allocate(self, values: Sequence[Any], device: Any, stream: int | None) -> tuple[Any, ...]:
-        key: tuple[Any, ...] = tuple(
-            [ADAPTERS[type(v)].probe(v)[1] if type(v) in ADAPTERS else type(v) for v in values]
-        )
-        leader, results = self._allocators.get(key) or _remember(
-            self._allocators, key, self._plan_results(values, device)
-        )
+    def _allocate(self, values: tuple[Any, ...], device: Any, stream: int | None) -> tuple[Any, ...]:
+        found = self._results.latest(values, None)
+        if found is None:
+            values = self._adopt(values, stream)
+            found = self._results.find(values, None, lambda: self._plan_results(values, device))
+        leader, results = found[0]
         like = values[leader]
-        return tuple(
-            [ADAPTERS[type(like)].empty(like, dtype, shape, strides, stream) for dtype, shape, strides in results]
-        )
+        empty = ADAPTERS[type(like)].empty
+        return tuple([empty(like, dtype, shape, strides, stream) for dtype, shape, strides in results])
 
-    def _plan_results(self, values: Sequence[Any], device: Any) -> tuple[int, list[Any]]:
+    def _plan_results(self, values: Sequence[Any], device: Any) -> tuple[int, list[_Layout]]:
         given = describe(values)
         typed, views = self._source.typed(given, ()), input_views(self._source, given)
         device_for(device, list(views), list(views.values()))
@@ -109,13 +95,6 @@ class ElementwiseKernel:
         like = arrays.leader([value for value in values if type(value) in ADAPTERS])
         position = next(position for position, value in enumerate(values) if value is like)
         return position, [(DTYPES[output.dtype], shape, strides) for output in typed.outputs]
-
-
-def _remember(memory: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    if len(memory) >= _REMEMBERED:
-        memory.clear()
-    memory[key] = value
-    return value
 
 
 class BundledSource:

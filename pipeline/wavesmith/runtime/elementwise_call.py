@@ -101,12 +101,9 @@ class Call:
             if arrays.adapter_of(array).needs_copy(array)
             or (self.on_host and self._device.copies_host_arrays and view.has_gaps)
         ]
+        self.needs_repacking = bool(self._repacked)
         if not self._repacked:
             self._run = self._prepare(self._device, typed, launcher, place)
-
-    @property
-    def needs_repacking(self) -> bool:
-        return bool(self._repacked)
 
     def _prepare(self, device: Device, typed: Typed, launcher: Any, place: str) -> Run:
         invocations = plan_invocations(typed, device.target, self._views)

@@ -1,0 +1,65 @@
+"""Remember what was worked out for a call's arrays. A small launch takes microseconds, so finding it must too."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, TypeVar
+
+from wavesmith.runtime.arguments import check_integer
+from wavesmith.runtime.arrays import ADAPTERS, Recognizer, recognizer
+from wavesmith.runtime.views import ALIGNMENT
+
+_CAPACITY = 1024
+Remembered = TypeVar("Remembered")
+
+
+class Memo(Generic[Remembered]):
+    """Both look-ups give what was remembered, and the call's arrays, their addresses and its scalars."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, tuple[Remembered, Hashable, Recognizer | None, list[type], list[int]]] = {}
+        self._latest: tuple[Remembered, Hashable, Recognizer | None, list[type], list[int]] | None = None
+
+    def latest(
+        self, values: Sequence[Any], options: Hashable
+    ) -> tuple[Remembered, Sequence[Any], list[int], Sequence[Any]] | None:
+        """The quick way, for a call like the one before it."""
+        if self._latest is None:
+            return None
+        remembered, known_options, recognize, kinds, alignments = self._latest
+        if recognize is None or options != known_options:
+            return None
+        operands, scalars = _split(values) if kinds else (values, ())
+        if kinds and kinds != list(map(type, values)):
+            return None
+        addresses = recognize(operands)
+        if addresses is None or alignments != [address % ALIGNMENT for address in addresses]:
+            return None
+        return remembered, operands, addresses, scalars
+
+    def find(
+        self, values: Sequence[Any], options: Hashable, work_out: Callable[[], Remembered]
+    ) -> tuple[Remembered, Sequence[Any], list[int], Sequence[Any]]:
+        operands, scalars = _split(values)
+        probes = [ADAPTERS[type(operand)].probe(operand) for operand in operands]
+        addresses, kinds = [address for address, _ in probes], list(map(type, values))
+        key = (options, *kinds, *[layout for _, layout in probes])
+        entry = self._entries.get(key)
+        if entry is None:
+            alignments = [address % ALIGNMENT for address in addresses]
+            entry = work_out(), options, recognizer(operands), kinds if scalars else [], alignments
+            if len(self._entries) >= _CAPACITY:
+                self._entries.clear()
+            self._entries[key] = entry
+        self._latest = entry
+        return entry[0], operands, addresses, scalars
+
+
+def _split(values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+    operands, scalars = [], []
+    for value in values:
+        if type(value) in ADAPTERS:
+            operands.append(value)
+            continue
+        if type(value) is int:
+            check_integer(value)
+        scalars.append(value)
+    return operands, scalars
