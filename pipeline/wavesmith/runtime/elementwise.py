@@ -14,7 +14,7 @@ from wavesmith.runtime.devices import device_for
 from wavesmith.runtime.elementwise_call import Call, Given, Source, Typed, describe, input_views
 from wavesmith.runtime.invocation import Code, variants_for
 from wavesmith.runtime.layout import Piece, broadcast_shape, result_strides
-from wavesmith.runtime.memo import Memo
+from wavesmith.runtime.memo import Found, Memo
 from wavesmith.runtime.views import HOST, View
 from wavesmith.targets import Target
 
@@ -47,7 +47,12 @@ class ElementwiseKernel:
             outputs = (out,)
         else:
             outputs = outputs_of(source.label, out, source.result_count)
-        self._call(args + outputs, (device, launcher), stream)
+        values, options = args + outputs, (device, launcher)
+        call, operands, addresses, scalars = self._calls.latest(values, options) or self._find(values, options, stream)
+        if call.needs_repacking:
+            self._run_repacked(call, values, operands, options, stream)
+        else:
+            call.run(operands, addresses, scalars, stream)
         if out is not None:
             for output in outputs:
                 if adapter := ADAPTERS.get(type(output)):
@@ -59,21 +64,19 @@ class ElementwiseKernel:
             return values
         return tuple(arrays.adopt((*self._source.names, *["out"] * (len(values) - self._input_count)), values, stream))
 
-    def _call(self, values: tuple[Any, ...], options: tuple[Any, Any], stream: int | None) -> None:
+    def _find(self, values: tuple[Any, ...], options: tuple[Any, Any], stream: int | None) -> Found[Call]:
         """`values` is the inputs, then the outputs."""
-        found = self._calls.latest(values, options)
-        if found is None:
-            values, count = self._adopt(values, stream), self._input_count
-            found = self._calls.find(
-                values, options, lambda: Call(self._source, values[:count], values[count:], *options)
-            )
-        call, operands, addresses, scalars = found
-        if not call.needs_repacking:
-            call.run(operands, addresses, scalars, stream)
-            return
+        values, count = self._adopt(values, stream), self._input_count
+        return self._calls.find(values, options, lambda: Call(self._source, values[:count], values[count:], *options))
+
+    def _run_repacked(
+        self, call: Call, values: tuple[Any, ...], operands: Sequence[Any], options: tuple[Any, Any], stream: int | None
+    ) -> None:
         plain, write_back = call.repack(operands)
-        replacements = iter(plain)
-        self._call(tuple(next(replacements) if type(value) in ADAPTERS else value for value in values), options, stream)
+        stand_ins = iter(plain)
+        values = tuple(next(stand_ins) if type(value) in ADAPTERS else value for value in self._adopt(values, stream))
+        call, operands, addresses, scalars = self._find(values, options, stream)
+        call.run(operands, addresses, scalars, stream)
         write_back()
 
     def _allocate(self, values: tuple[Any, ...], device: Any, stream: int | None) -> tuple[Any, ...]:

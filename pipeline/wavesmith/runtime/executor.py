@@ -91,7 +91,7 @@ class BoundPlan:
         changing = {i: plan.evaluator(f) for i, f in constants.items() if plan.arguments_of(f) & self._open.keys()}
         fixed = [0 if i in changing else self.value(formula) & 0xFFFFFFFF for i, formula in constants.items()]
         parameters = Parameters([0] * len(pointers) + fixed)
-        values, launch, lock = parameters.values, driver.launch, threading.Lock()
+        values, launch, lock = parameters.values, driver.launcher(function, sizes, parameters), threading.Lock()
 
         def run(addresses: Sequence[int], scalars: Sequence[Any], stream: int) -> None:
             with lock:  # the driver reads the parameters while other threads run
@@ -101,7 +101,7 @@ class BoundPlan:
                     known = self._with_scalars(scalars)
                     for index, evaluate in changing.items():
                         values[index] = evaluate(known) & 0xFFFFFFFF
-                launch(function, sizes, parameters, stream)
+                launch(stream)
 
         return run
 

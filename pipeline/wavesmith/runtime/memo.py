@@ -9,18 +9,18 @@ from wavesmith.runtime.views import ALIGNMENT
 
 _CAPACITY = 1024
 Remembered = TypeVar("Remembered")
+# What was remembered, and the call's arrays, their addresses and its scalars.
+Found = tuple[Remembered, Sequence[Any], list[int], Sequence[Any]]
+# What was remembered, and what a later call must match: options, arrays, value types (if any is a scalar), alignments.
+_Entry = tuple[Remembered, Hashable, Recognizer | None, list[type], list[int]]
 
 
 class Memo(Generic[Remembered]):
-    """Both look-ups give what was remembered, and the call's arrays, their addresses and its scalars."""
-
     def __init__(self) -> None:
-        self._entries: dict[Hashable, tuple[Remembered, Hashable, Recognizer | None, list[type], list[int]]] = {}
-        self._latest: tuple[Remembered, Hashable, Recognizer | None, list[type], list[int]] | None = None
+        self._entries: dict[Hashable, _Entry[Remembered]] = {}
+        self._latest: _Entry[Remembered] | None = None
 
-    def latest(
-        self, values: Sequence[Any], options: Hashable
-    ) -> tuple[Remembered, Sequence[Any], list[int], Sequence[Any]] | None:
+    def latest(self, values: Sequence[Any], options: Hashable) -> Found[Remembered] | None:
         """The quick way, for a call like the one before it."""
         if self._latest is None:
             return None
@@ -35,9 +35,7 @@ class Memo(Generic[Remembered]):
             return None
         return remembered, operands, addresses, scalars
 
-    def find(
-        self, values: Sequence[Any], options: Hashable, work_out: Callable[[], Remembered]
-    ) -> tuple[Remembered, Sequence[Any], list[int], Sequence[Any]]:
+    def find(self, values: Sequence[Any], options: Hashable, work_out: Callable[[], Remembered]) -> Found[Remembered]:
         operands, scalars = _split(values)
         probes = [ADAPTERS[type(operand)].probe(operand) for operand in operands]
         addresses, kinds = [address for address, _ in probes], list(map(type, values))

@@ -1,11 +1,14 @@
 """The small interface that a launch plan runs over. HIP, CUDA and the simulator each implement it."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from wavesmith.bundle.manifest import Dispatch
 from wavesmith.targets import Target
+
+# Queues one launch on a stream, with the parameters as they are then. One thread may call it at a time.
+Launcher = Callable[[int], None]
 
 
 class Parameters:
@@ -24,9 +27,9 @@ class Driver(Protocol):
     target: Target
 
     def load(self, code: bytes, assembly: str, dispatch: Dispatch) -> Any:
-        """A handle for `launch`, good for the life of the process."""
+        """A handle for `launcher`, good for the life of the process."""
 
-    def launch(self, function: Any, sizes: tuple[int, ...], parameters: Parameters, stream: int) -> None:
+    def launcher(self, function: Any, sizes: tuple[int, ...], parameters: Parameters) -> Launcher:
         """`sizes` is the grid's three, the block's three, and the bytes of dynamic shared memory."""
 
     def copy(self, destination: int, source: int, length: int, stream: int) -> None: ...

@@ -10,13 +10,17 @@ from typing import Any, ClassVar
 
 from wavesmith.bundle.manifest import Dispatch
 from wavesmith.errors import DeviceError
-from wavesmith.runtime.drivers import Parameters
+from wavesmith.runtime.drivers import Launcher, Parameters
 from wavesmith.runtime.drivers.gpu import GpuDriver, Library
 from wavesmith.targets import TARGETS
 
 _COMPUTE_CAPABILITY_MAJOR = 75
 _MAX_DYNAMIC_SHARED_SIZE = 8
 _WRONG_CONTEXT = (201, 400)  # none is current; another device's is
+
+
+class _LaunchConfiguration(ctypes.Structure):
+    _fields_ = (("sizes", ctypes.c_uint * 7), ("stream", c_void_p), ("attributes", c_void_p), ("count", ctypes.c_uint))
 
 
 class CudaLibrary(Library):
@@ -65,7 +69,6 @@ class CudaDriver(GpuDriver):
             raise DeviceError(f"{self.product} is too old; the cuda target needs compute capability 8.0")
         # The context that PyTorch and IREE use too.
         self._context = c_void_p(library.query("cuDevicePrimaryCtxRetain", device, kind=c_void_p))
-        self._launch = library.functions.cuLaunchKernel
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -82,13 +85,20 @@ class CudaDriver(GpuDriver):
                 self.library.call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE, dispatch.shared_bytes)
         return function
 
-    def launch(self, function: Any, sizes: tuple[int, ...], parameters: Parameters, stream: int) -> None:
-        # Our context is nearly always current, and CUDA refuses cleanly when it is not.
-        if status := self._launch(function, *sizes, c_void_p(stream), parameters.pointers, None):
-            if status in _WRONG_CONTEXT:
-                with self.current():
-                    status = self._launch(function, *sizes, c_void_p(stream), parameters.pointers, None)
-            self.library.check("cuLaunchKernel", status)
+    def launcher(self, function: Any, sizes: tuple[int, ...], parameters: Parameters) -> Launcher:
+        configuration, pointers = _LaunchConfiguration(sizes), parameters.pointers
+        reference, launch_kernel = byref(configuration), self.library.functions.cuLaunchKernelEx
+
+        def launch(stream: int) -> None:
+            configuration.stream = stream
+            # Our context is nearly always current, and CUDA refuses cleanly when it is not.
+            if status := launch_kernel(reference, function, pointers, None):
+                if status in _WRONG_CONTEXT:
+                    with self.current():
+                        status = launch_kernel(reference, function, pointers, None)
+                self.library.check("cuLaunchKernelEx", status)
+
+        return launch
 
     def copy(self, destination: int, source: int, length: int, stream: int) -> None:
         with self.current():

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from wavesmith.bundle.manifest import Dispatch
 from wavesmith.errors import DeviceError
-from wavesmith.runtime.drivers import Parameters
+from wavesmith.runtime.drivers import Launcher, Parameters
 from wavesmith.targets import Target
 
 
@@ -59,7 +59,7 @@ class GpuDriver(ABC):
         """Make this the thread's device, then put the caller's back."""
 
     @abstractmethod
-    def launch(self, function: Any, sizes: tuple[int, ...], parameters: Parameters, stream: int) -> None: ...
+    def launcher(self, function: Any, sizes: tuple[int, ...], parameters: Parameters) -> Launcher: ...
 
     @abstractmethod
     def copy(self, destination: int, source: int, length: int, stream: int) -> None:

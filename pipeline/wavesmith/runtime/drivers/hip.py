@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import c_size_t, c_void_p
+from ctypes import byref, c_int, c_size_t, c_void_p
 from typing import Any, ClassVar
 
 from wavesmith.errors import DeviceError, SpecError
-from wavesmith.runtime.drivers import Parameters
+from wavesmith.runtime.drivers import Launcher, Parameters
 from wavesmith.runtime.drivers.gpu import GpuDriver
 from wavesmith.runtime.drivers.hip_library import hip_library
 from wavesmith.targets import find_target
@@ -35,7 +35,6 @@ class HipDriver(GpuDriver):
             self.target = find_target(chip)
         except SpecError:
             raise DeviceError(f"hip:{index} is a {chip}, which is not among `wavesmith targets`") from None
-        self._launch = library.functions.hipModuleLaunchKernel
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -46,13 +45,21 @@ class HipDriver(GpuDriver):
         finally:
             self.library.call("hipSetDevice", before)
 
-    def launch(self, function: Any, sizes: tuple[int, ...], parameters: Parameters, stream: int) -> None:
-        # Under another device, older HIP would launch there instead of refusing.
-        if self.library.query("hipGetDevice") != self.index:
-            with self.current():
-                self.launch(function, sizes, parameters, stream)
-        elif status := self._launch(function, *sizes, c_void_p(stream), parameters.pointers, None):
-            self.library.check("hipModuleLaunchKernel", status)
+    def launcher(self, function: Any, sizes: tuple[int, ...], parameters: Parameters) -> Launcher:
+        functions, pointers, current = self.library.functions, parameters.pointers, c_int()
+        get_device, launch_kernel, reference = functions.hipGetDevice, functions.hipModuleLaunchKernel, byref(current)
+
+        def launch(stream: int) -> None:
+            # Under another device, older HIP would launch there instead of refusing.
+            if get_device(reference) or current.value != self.index:
+                with self.current():
+                    status = launch_kernel(function, *sizes, c_void_p(stream), pointers, None)
+            else:
+                status = launch_kernel(function, *sizes, c_void_p(stream), pointers, None)
+            if status:
+                self.library.check("hipModuleLaunchKernel", status)
+
+        return launch
 
     def copy(self, destination: int, source: int, length: int, stream: int) -> None:
         with self.current():

@@ -9,7 +9,7 @@ from typing import Any
 from wavesmith.bundle.manifest import Dispatch
 from wavesmith.errors import BundleError
 from wavesmith.isa.assembly import parse_assembly
-from wavesmith.runtime.drivers import Parameters
+from wavesmith.runtime.drivers import Launcher, Parameters
 from wavesmith.sim import Counters, Options, Region, Simulator
 from wavesmith.targets import Target
 
@@ -39,9 +39,12 @@ class SimulatedDriver:
             raise BundleError(f"the bundle holds no assembly for {dispatch.name}")
         return _kernels_of(assembly)[dispatch.name]
 
-    def launch(self, function: Any, sizes: tuple[int, ...], parameters: Parameters, stream: int) -> None:
-        counters = self._local.call.launch(function, sizes[:3], sizes[3:6], list(parameters.values))
-        self._local.counters.append((function.name, counters))
+    def launcher(self, function: Any, sizes: tuple[int, ...], parameters: Parameters) -> Launcher:
+        def launch(stream: int) -> None:
+            counters = self._local.call.launch(function, sizes[:3], sizes[3:6], list(parameters.values))
+            self._local.counters.append((function.name, counters))
+
+        return launch
 
     def copy(self, destination: int, source: int, length: int, stream: int) -> None:
         self._local.call.copy(destination, source, length)
