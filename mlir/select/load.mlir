@@ -28,6 +28,17 @@ func.func private @load_whole_${array.name}(${array.view.declared}, %first: i64,
 }
 
 //# endfor
+// Without this, the compiler moves the later loads down among the ranking to save registers.
+func.func private @scheduling_fence() {
+//# if driver == "hip"
+  rocdl.sched.barrier none
+//# else
+  %all_lanes = arith.constant -1 : i32
+  llvm.call_intrinsic "llvm.nvvm.bar.warp.sync"(%all_lanes) : (i32) -> ()
+//# endif
+  return
+}
+
 // Loads the %valid items from %start on, and stages them in %stage. Gives their sums.
 //# for kind, batch in [("whole", rows_in_flight), ("ragged", 1)]
 func.func private @load_and_stage_${kind}(${reading.declared}, %stage: !shared, %start: i64, %valid: i32) -> (${sums.types}) {
@@ -59,8 +70,8 @@ func.func private @load_and_stage_${kind}(${reading.declared}, %stage: !shared, 
         : (${array.view.types}, i64, i64) -> vector<${run}x${array.bits}>
 //# endfor
 //# endfor
-//# if driver == "hip" and batch > 1
-    rocdl.sched.barrier none
+//# if batch > 1
+    func.call @scheduling_fence() : () -> ()
 //# endif
 //# for row in range(batch)
     %ahead${row} = arith.trunci %skip${row} : i64 to i32

@@ -13,7 +13,6 @@ from wavesmith.ops.expression.promotion import Weight
 from wavesmith.ops.select.spec import Spec, input_names, parse_predicate
 from wavesmith.runtime import arrays
 from wavesmith.runtime.arrays import ADAPTERS, SCALAR_TYPES
-from wavesmith.runtime.elementwise import _remember
 from wavesmith.runtime.elementwise_call import describe
 from wavesmith.runtime.select.kernel import SelectKernel
 from wavesmith.schedules import overrides_from
@@ -22,6 +21,7 @@ from wavesmith.targets import Target, find_target
 
 __all__ = ["cumsum", "nonzero", "partition", "select", "unique_consecutive"]
 
+_REMEMBERED = 1024  # kernels
 _Arguments = ParamSpec("_Arguments")
 _CALL_OPTIONS = ("out", "count", "device", "stream", "launcher")
 
@@ -147,7 +147,9 @@ def _kernel_for(
     if found := _kernels.get(key):
         return found
     spec = request.spec(columns, values)
-    _remember(_kernels, key, found := (spec, compiling_kernel(spec, overrides)))
+    if len(_kernels) >= _REMEMBERED:
+        _kernels.clear()
+    _kernels[key] = found = spec, compiling_kernel(spec, overrides)
     return found
 
 

@@ -1,6 +1,6 @@
 """A callable kernel of the select family: it allocates results, runs, and trims them to their counts."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,10 @@ import numpy as np
 from wavesmith.dtypes import DTYPES, I64
 from wavesmith.errors import ArgumentError
 from wavesmith.runtime import arrays
-from wavesmith.runtime.arguments import bind, check_integer, outputs_of
+from wavesmith.runtime.arguments import bind, outputs_of
 from wavesmith.runtime.arrays import ADAPTERS, SCALAR_TYPES
 from wavesmith.runtime.devices import Gpu, device_for, find_device
-from wavesmith.runtime.elementwise import _remember
+from wavesmith.runtime.memo import Memo
 from wavesmith.runtime.select.call import Call, Source
 from wavesmith.runtime.select.layout import Layout
 from wavesmith.runtime.views import HOST, View, dense_strides
@@ -24,7 +24,7 @@ class SelectKernel:
     def __init__(self, source: Source, device: Any = None) -> None:
         self._source, self._device = source, device
         self._names = tuple(parameter.name for parameter in source.inputs)
-        self._calls: dict[Hashable, Call] = {}
+        self._calls: Memo[Call] = Memo()
 
     def __repr__(self) -> str:
         return f"<wavesmith kernel {self._source.label} of {', '.join(self._names)}>"
@@ -102,19 +102,12 @@ class SelectKernel:
     def _call(
         self, values: Sequence[Any], outputs: Sequence[Any], device: Any, stream: int | None, launcher: Any
     ) -> None:
-        everything = (*values, *outputs)
-        operands = [value for value in everything if type(value) in ADAPTERS]
-        scalars = [value for value in everything if type(value) not in ADAPTERS]
-        for scalar in scalars:
-            if type(scalar) is int:
-                check_integer(scalar)
-        addresses, kinds = zip(*[ADAPTERS[type(array)].probe(array) for array in operands], strict=True)
-        key = device, launcher, kinds, tuple(map(type, everything))
-        call = self._calls.get(key) or _remember(
-            self._calls, key, Call(self._source, values, outputs, device, launcher)
+        everything, options = (*values, *outputs), (device, launcher)
+        call, operands, addresses, scalars = self._calls.latest(everything, options) or self._calls.find(
+            everything, options, lambda: Call(self._source, values, outputs, *options)
         )
         if not call.to_pack:
-            call.run(operands, list(addresses), scalars, stream)
+            call.run(operands, addresses, scalars, stream)
             return
         plain = (_packed(array, stream) if slot in call.to_pack else array for slot, array in enumerate(operands))
         packed = [next(plain) if type(value) in ADAPTERS else value for value in everything]
