@@ -3,8 +3,8 @@
 import functools
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Generic, ParamSpec
+from dataclasses import replace
+from typing import Any, Generic, NamedTuple, ParamSpec
 
 from wavesmith.dtypes import DType, find_dtype
 from wavesmith.errors import ArgumentError, SpecError, suggest
@@ -15,7 +15,7 @@ from wavesmith.runtime import arrays
 from wavesmith.runtime.arrays import ADAPTERS, SCALAR_TYPES
 from wavesmith.runtime.elementwise_call import describe
 from wavesmith.runtime.select.kernel import SelectKernel
-from wavesmith.schedules import overrides_from
+from wavesmith.schedules import Overrides, overrides_from
 from wavesmith.select_jit import compiling_kernel
 from wavesmith.targets import Target, find_target
 
@@ -82,8 +82,7 @@ def cumsum(x: Any, /, *, dtype: Any = None, **named: Any) -> Any:
     return _run(_Request("cumsum", sum_dtype=sum_dtype), {"x": x}, False, named)
 
 
-@dataclass(frozen=True)
-class _Request:
+class _Request(NamedTuple):
     """What a call asks for, apart from its arrays."""
 
     op: str
@@ -141,15 +140,15 @@ def _kernel_for(
     schedule: Mapping[str, Any] | str | os.PathLike[str] | None,
     transform: str | os.PathLike[str] | None,
 ) -> tuple[Spec, SelectKernel]:
-    overrides = overrides_from("select", schedule, transform)
+    overrides = None if schedule is None and transform is None else overrides_from("select", schedule, transform)
     types = [type(v) if type(v) in SCALAR_TYPES else _type_of(v) for v in values.values()]
-    key = request, columns, tuple(values), tuple(types), repr(overrides)
+    key = request, columns, tuple(values), tuple(types), overrides and repr(overrides)
     if found := _kernels.get(key):
         return found
     spec = request.spec(columns, values)
     if len(_kernels) >= _REMEMBERED:
         _kernels.clear()
-    _kernels[key] = found = spec, compiling_kernel(spec, overrides)
+    _kernels[key] = found = spec, compiling_kernel(spec, overrides or Overrides())
     return found
 
 

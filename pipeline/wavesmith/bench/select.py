@@ -19,13 +19,14 @@ from wavesmith.bench.elementwise import _require
 from wavesmith.bench.timing import Work, gpu_times, gpu_torch, wall_times
 from wavesmith.dtypes import DTYPES, F32, DType
 from wavesmith.errors import DeviceError
+from wavesmith.ops.select.schedule import TILE_ORDERS
 from wavesmith.runtime.arrays import empty_on_host
 from wavesmith.targets import Target
 
 _ITEMS = 2**27
 _TYPES = [DTYPES[name] for name in ("i8", "f32", "i64")]
 _SHARES = (0.01, 0.5, 0.99)
-_BY_BLOCK_ID = {"tile_order": "block_id"}
+_ORDERS = [{"tile_order": order} for order in TILE_ORDERS]
 # (function, arguments, options). CUB's partition has the joined layout, so ours is given that too.
 _OPS: dict[str, tuple[Any, tuple[str, ...], dict[str, Any]]] = {
     "select": (ws.select, ("x > 0",), {}),
@@ -39,7 +40,8 @@ def precompile(target: Target) -> None:
         x = empty_on_host(dtype, (1024,))
         for function, arguments, options in _OPS.values():
             function.precompile(target.name, x, *arguments, **options)
-        ws.select.precompile(target.name, x, "x > 0", schedule=_BY_BLOCK_ID)
+        for schedule in _ORDERS:
+            ws.select.precompile(target.name, x, "x > 0", schedule=schedule)
     ws.cumsum.precompile(target.name, empty_on_host(F32, (1024,)))
 
 
@@ -126,11 +128,12 @@ def _tickets(torch: Any, where: str) -> Iterator[Row]:
         counts = list(torch.empty(stream_count, dtype=torch.int64, device="cuda"))
         rivals = [
             partial(_on_streams, partial(ws.select, x, "x > 0", schedule=schedule), streams, outs, counts)
-            for schedule in (None, _BY_BLOCK_ID)
+            for schedule in _ORDERS
         ]
         expected = x[x > 0]
         for rival in rivals:
-            torch._foreach_zero_(outs)
+            for out in outs:
+                out.zero_()
             torch.cuda.synchronize()
             rival()
             torch.cuda.synchronize()
@@ -142,8 +145,8 @@ def _tickets(torch: Any, where: str) -> Iterator[Row]:
 
 def _on_gpu() -> Iterator[Row]:
     torch = gpu_torch()
-    has_cub = not torch.version.hip and shutil.which("nvcc")
-    for part in (*([_beside_cub] if has_cub else []), _beside_torch, _tickets):
+    # CUB comes last, so that a machine without it still gets the other rows.
+    for part in (_beside_torch, _tickets, _beside_cub):
         yield from part(torch, torch.cuda.get_device_name())
 
 

@@ -8,7 +8,7 @@ from wavesmith.bundle.select import Views
 from wavesmith.dtypes import BOOL, DType, Kind
 from wavesmith.ops.expression.conversions import convert, from_storage, storage_type, to_storage
 from wavesmith.ops.expression.lowering import lower
-from wavesmith.ops.expression.values import Body, Value
+from wavesmith.ops.expression.values import Body, Value, is_nan
 from wavesmith.ops.select.schedule import Schedule, staged_bytes, staged_sizes, sum_count, widest_item
 from wavesmith.ops.select.spec import Spec
 from wavesmith.ops.templates import render
@@ -199,6 +199,14 @@ def _decoded(body: Body, name: str, dtype: DType) -> Value:
     return from_storage(bits if storage_type(dtype) == bits.type else bits.reinterpret(), dtype)
 
 
+def _differ(a: Value, b: Value, target: Target) -> Value:
+    if not a.is_float or target.driver != "cpu":
+        return ~a.equals(b)
+    # The CPU would compare a subnormal as zero.
+    bits, other_bits = a.reinterpret(), b.reinterpret()
+    return (~bits.equals(other_bits) & ~((bits | other_bits) << 1).equals(0)) | is_nan(a)
+
+
 def _terms(spec: Spec, target: Target, scalars: _Values) -> _Code:
     body, first = Body(), spec.inputs[0]
     values = {each.name: _decoded(body, f"%in{i}_item", each.dtype) for i, each in enumerate(spec.arrays)}
@@ -213,9 +221,9 @@ def _terms(spec: Spec, target: Target, scalars: _Values) -> _Code:
             term = from_storage(to_storage(term, dtype), dtype)
         return _Code(body.lines, [(term.to("extui", "i32") if term.bits < 32 else term).name])
     if spec.op == "nonzero":
-        tests = [convert(item, first.dtype, BOOL)]
+        tests = [_differ(item, item.like(0), target)]
     elif spec.op == "unique_consecutive":
-        tests = [~item.equals(_decoded(body, "%previous", first.dtype)) | Value(body, "%is_origin", "i1")]
+        tests = [_differ(item, _decoded(body, "%previous", first.dtype), target) | Value(body, "%is_origin", "i1")]
     else:
         tests = [lower(node, values, body, target) for node in spec.tests]
         tests[1:] = [second & ~tests[0] for second in tests[1:]]

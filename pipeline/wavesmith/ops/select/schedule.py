@@ -43,7 +43,8 @@ class Schedule:
         for name, (low, high) in limits.items():
             if not low <= getattr(self, name) <= high:
                 raise SpecError(f"{name} = {getattr(self, name)} must be from {low} to {high} on {target.name}")
-        for name, choices in {"vector_bytes": (1, 2, 4, 8, 16), "status_bytes": (8, 16, 32, 64, 128)}.items():
+        vectors = (1, 2, 4, 8, 16, *((32, 64, 128) if is_cpu else ()))
+        for name, choices in {"vector_bytes": vectors, "status_bytes": (8, 16, 32, 64, 128)}.items():
             if getattr(self, name) not in choices:
                 raise SpecError(f"{name} = {getattr(self, name)} must be one of {', '.join(map(str, choices))}")
         if self.tile_order not in TILE_ORDERS:

@@ -89,7 +89,7 @@ class Spec:
         given = self.inputs[0].dtype
         return self.sum_dtype or (given if given.kind == Kind.FLOAT or given is U64 else I64)
 
-    @property
+    @cached_property
     def form(self) -> Form:
         parts = len(self.predicates) + 1 if self.op == "partition" and self.layout == "separate" else 1
         is_whole = self.op == "cumsum" or self.layout == "joined"

@@ -1,9 +1,11 @@
 """Work out a call once, for all calls whose arrays differ only in address."""
 
+import ctypes
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from wavesmith.bundle.manifest import Parameter
@@ -35,7 +37,7 @@ class Source:
     max_rank: Callable[[Target], int]
     choose: Callable[[Target, Views], tuple[Views, Code]]
 
-    @property
+    @cached_property
     def results(self) -> tuple[Parameter, ...]:
         return self.outputs[: self.form.parts * self.form.columns]
 
@@ -69,11 +71,11 @@ class Source:
             name = "count" if is_count else "out" if len(self.results) == 1 else f"out[{number}]"
             check_type(self.label, Parameter(name, I64.name if is_count else self.results[number].dtype), given)
             assert isinstance(given, View)
-            room = given.shape[0] if given.shape and not self.form.is_whole else length
-            fits_count = given.size == 1 == self.form.counts
-            check_output(
-                name, given, (given.shape if fits_count else self.count_shape) if is_count else self.result_shape(room)
-            )
+            if is_count:
+                shape = given.shape if given.size == 1 == self.form.counts else self.count_shape
+            else:
+                shape = self.result_shape(given.shape[0] if given.shape and not self.form.is_whole else length)
+            check_output(name, given, shape)
             if is_count and not given.is_contiguous:
                 raise ArgumentError("count must be contiguous")
             views[name] = given
@@ -89,8 +91,8 @@ class Call:
         inputs = source.input_views(values)
         written = source.output_views(outputs, next(iter(inputs.values())).size)
         self._names, self._views = [*inputs, *written], [*inputs.values(), *written.values()]
-        self.input_count = len(inputs)
-        self.device, place = device_for(device, self._names, self._views)
+        self._input_count = len(inputs)
+        self._device, place = device_for(device, self._names, self._views)
         self._on_host = place == HOST
         operands = [value for value in (*values, *outputs) if type(value) in arrays.ADAPTERS]
         leader = arrays.leader(operands)
@@ -98,63 +100,77 @@ class Call:
         self._hazards = [
             (slot, later, view.span[0] - result.span[1], view.span[1] - result.span[0])
             for (slot, view), (later, result) in itertools.combinations(enumerate(self._views), 2)
-            if later >= self.input_count and view.size and result.size
+            if later >= self._input_count and view.size and result.size
         ]
         layout = Layout(source.form, list(inputs.values()), list(written.values()))
-        is_too_deep = layout.views().rank > source.max_rank(self.device.target)
+        is_too_deep = layout.views().rank > source.max_rank(self._device.target)
         # The operands that need a plain, dense stand-in.
         self.to_pack = [
             slot
             for slot, (array, view) in enumerate(zip(operands, self._views, strict=True))
             if arrays.adapter_of(array).needs_copy(array)
-            or (self._on_host and self.device.copies_host_arrays and view.has_gaps)
-            or (is_too_deep and slot < self.input_count and not view.is_contiguous)
+            or (self._on_host and self._device.copies_host_arrays and view.has_gaps)
+            or (is_too_deep and slot < self._input_count and not view.is_contiguous)
         ]
         self._state_bytes = 0
         if not self.to_pack:
             self._run = self._prepare(source, layout, launcher, place)
 
     def _prepare(self, source: Source, layout: Layout, launcher: Any, place: str) -> Run:
-        views, code = source.choose(self.device.target, layout.views())
+        views, code = source.choose(self._device.target, layout.views())
         buffers, words = layout.arguments(views.rank)
         scalar_types = [DTYPES[parameter.dtype] for parameter in source.inputs if parameter.is_scalar]
         scalars = [Scalar(slot, dtype) for slot, dtype in enumerate(scalar_types)]
         invocation = Invocation(code, (*buffers, *scalars, *words), first_allocation=len(buffers))
 
         # The CPU stays on one core if every "result" is small, and a count always is.
-        is_long_on_cpu = self.device.target.driver == "cpu" and self._views[0].size > _ONE_CORE_ITEMS
-        roles: list[Any] = ["input"] * self.input_count
+        is_long_on_cpu = self._device.target.driver == "cpu" and self._views[0].size > _ONE_CORE_ITEMS
+        roles: list[Any] = ["input"] * self._input_count
         roles += ["result" if source.form.is_whole else "updated"] * len(source.results)
         roles += ["updated" if is_long_on_cpu else "result"] * bool(source.form.counts)
         operands = list(map(Operand, self._names, self._views, roles))
-        if self.device.choose_launcher(launcher, code, place) == "iree":
-            return self.device.by_iree([invocation], operands)
+        if self._device.choose_launcher(launcher, code, place) == "iree":
+            return self._device.by_iree([invocation], operands)
         assert code.variant.plan
         bound = BoundPlan(invocation)
         (self._state_bytes,) = map(bound.value, code.variant.plan.allocations)
         state = Operand("the look-back's state", View(0, _BYTE, (self._state_bytes,), (1,), place), "scratch")
-        return self.device.by_plan([bound], [*operands, state])
-
-    def stream_for(self, operands: Sequence[Any], stream: int | None) -> int:
-        if stream is not None and self._on_host:
-            raise ArgumentError("stream= is for arrays on a GPU, and these are on the host")
-        like = operands[self._leader]
-        return stream if stream is not None else 0 if self._on_host else arrays.adapter_of(like).current_stream(like)
+        return self._device.by_plan([bound], [*operands, state])
 
     def run(self, operands: Sequence[Any], addresses: list[int], scalars: Sequence[Any], given: int | None) -> None:
-        like, stream = operands[self._leader], self.stream_for(operands, given)
+        if given is not None and self._on_host:
+            raise ArgumentError("stream= is for arrays on a GPU, and these are on the host")
+        like = operands[self._leader]
+        adapter = arrays.adapter_of(like)
+        stream = given if given is not None else 0 if self._on_host else adapter.current_stream(like)
+        overlapped = self._overlapped_inputs(addresses)
+        can_allocate = self._on_host or not isinstance(like, arrays.Borrowed)
+        if self._state_bytes and can_allocate:
+            state = adapter.empty(like, _BYTE, (self._state_bytes,), (1,), given)
+            addresses.append(arrays.adapter_of(state).probe(state)[0])
+        if can_allocate and not overlapped:
+            self._run(addresses, scalars, stream)
+            return
         with ExitStack() as stack:
             # A tile may store its items before another has loaded those that were there.
-            for slot in self._overlapped_inputs(addresses):
+            for slot in overlapped:
                 view = self._views[slot].at(addresses[slot])
-                addresses[slot] = stack.enter_context(self.device.duplicate(view, like, stream))
-            if self._state_bytes and (self._on_host or (given is None and not isinstance(like, arrays.Borrowed))):
-                state = arrays.adapter_of(like).empty(like, _BYTE, (self._state_bytes,), (1,))
-                addresses.append(arrays.adapter_of(state).probe(state)[0])
-            elif self._state_bytes:
-                assert isinstance(self.device, Gpu)
-                addresses.append(stack.enter_context(self.device.scratch(self._state_bytes, like, stream)))
+                addresses[slot] = stack.enter_context(self._device.duplicate(view, like, stream))
+            if self._state_bytes and not can_allocate:
+                assert isinstance(self._device, Gpu)
+                addresses.append(stack.enter_context(self._device.scratch(self._state_bytes, like, stream)))
             self._run(addresses, scalars, stream)
+
+    def read_counts(self, count: Any, stream: int | None) -> list[int]:
+        """Waits for the stream."""
+        if self._on_host:
+            return list(map(int, arrays.as_numpy(count).flat))
+        assert isinstance(self._device, Gpu)
+        adapter, numbers = arrays.adapter_of(count), (ctypes.c_int64 * self._views[-1].size)()
+        stream = adapter.current_stream(count) if stream is None else stream
+        self._device.driver.copy(ctypes.addressof(numbers), adapter.probe(count)[0], ctypes.sizeof(numbers), stream)
+        self._device.wait(stream)
+        return list(numbers)
 
     def _overlapped_inputs(self, addresses: Sequence[int]) -> set[int]:
         overlapped = set()
@@ -162,7 +178,7 @@ class Call:
             if low < addresses[later] - addresses[slot] < high:
                 view, result = (self._views[each].at(addresses[each]) for each in (slot, later))
                 if view.may_overlap(result):
-                    if slot >= self.input_count:
+                    if slot >= self._input_count:
                         raise ArgumentError(f"{self._names[slot]} and {self._names[later]} share memory")
                     overlapped.add(slot)
         return overlapped

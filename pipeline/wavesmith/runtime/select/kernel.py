@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from wavesmith.dtypes import DTYPES, I64
+from wavesmith.dtypes import DTYPES, I64, DType
 from wavesmith.errors import ArgumentError
 from wavesmith.runtime import arrays
 from wavesmith.runtime.arguments import bind, outputs_of
 from wavesmith.runtime.arrays import ADAPTERS, SCALAR_TYPES
-from wavesmith.runtime.devices import Gpu, device_for, find_device
+from wavesmith.runtime.devices import device_for
 from wavesmith.runtime.memo import Memo
 from wavesmith.runtime.select.call import Call, Source
 from wavesmith.runtime.select.layout import Layout
 from wavesmith.runtime.views import HOST, View, dense_strides
 from wavesmith.targets import Target
+
+_Layout = tuple[DType, tuple[int, ...], tuple[int, ...]]  # type, shape and strides
 
 
 class SelectKernel:
@@ -25,6 +25,7 @@ class SelectKernel:
         self._source, self._device = source, device
         self._names = tuple(parameter.name for parameter in source.inputs)
         self._calls: Memo[Call] = Memo()
+        self._missing: Memo[tuple[int, list[_Layout]]] = Memo()
 
     def __repr__(self) -> str:
         return f"<wavesmith kernel {self._source.label} of {', '.join(self._names)}>"
@@ -43,23 +44,22 @@ class SelectKernel:
         source, form = self._source, self._source.form
         device = self._device if device is None else device
         stream = None if stream is None else arrays.stream_handle(stream)
-        values, outputs = self._adopt(bind(source.label, self._names, args, named), out, count, stream)
-        results = self._allocate(values, device, stream) if out is None else outputs[: len(source.results)]
-        if form.counts and count is None:
-            like = arrays.leader([value for value in (*values, *results) if type(value) in ADAPTERS])
-            if isinstance(like, arrays.Borrowed) and like.view.device != HOST:
-                raise ArgumentError("wavesmith cannot allocate an array of this kind on a GPU; pass count=")
-            count = arrays.adapter_of(like).empty(like, I64, source.count_shape, (1,) * len(source.count_shape), stream)
-            outputs.append(count)
-        self._call(values, [*results, *outputs[-1:]] if form.counts else results, device, stream, launcher)
-        for output in outputs:
+        if named or len(args) != len(self._names):
+            args = bind(source.label, self._names, args, named)
+        values, brought = self._adopt(args, out, count, stream)
+        outputs = brought
+        if out is None or (form.counts and count is None):
+            outputs = self._with_the_rest(values, brought, out is not None, device, stream)
+        call = self._call(values, outputs, device, stream, launcher)
+        for output in brought:
             arrays.adapter_of(output).note_written(output)
 
+        results, count = outputs[: len(source.results)], outputs[-1] if count is None else count
         if out is not None:
             return (out, count) if form.counts else out
         if form.is_whole:
             return (*results, count) if form.counts else results[0]
-        lengths = _read(outputs[-1], stream)
+        lengths = call.read_counts(outputs[-1], stream)
         trimmed = tuple(result[: lengths[number // form.columns]] for number, result in enumerate(results))
         return trimmed if len(trimmed) > 1 else trimmed[0]
 
@@ -90,31 +90,54 @@ class SelectKernel:
             raise ArgumentError(f"{self._names[0]} must be an array, not {type(everything[0]).__name__}")
         return everything[: len(values)], everything[len(values) :]
 
-    def _allocate(self, values: Sequence[Any], device: Any, stream: int | None) -> list[Any]:
-        """Room for every item in every part, since the counts are not known yet."""
-        views = self._source.input_views(values)
-        device_for(device, list(views), list(views.values()))
-        shape = self._source.result_shape(next(iter(views.values())).size)
-        like = arrays.leader([value for value in values if type(value) in ADAPTERS])
+    def _with_the_rest(
+        self, values: list[Any], brought: list[Any], has_results: bool, device: Any, stream: int | None
+    ) -> list[Any]:
+        """The results and then the count, allocating those that the caller did not bring."""
+        given = (*values, *brought)
+        found = self._missing.latest(given, has_results) or self._missing.find(
+            given, has_results, lambda: self._plan_missing(values, brought, has_results, device)
+        )
+        leader, layouts = found[0]
+        like = given[leader]
         empty = arrays.adapter_of(like).empty
-        return [empty(like, DTYPES[each.dtype], shape, dense_strides(shape), stream) for each in self._source.results]
+        fresh = [empty(like, dtype, shape, strides, stream) for dtype, shape, strides in layouts]
+        return brought + fresh if has_results else fresh + brought
+
+    def _plan_missing(
+        self, values: list[Any], brought: list[Any], has_results: bool, device: Any
+    ) -> tuple[int, list[_Layout]]:
+        """Each part gets room for every item, since the counts are not known yet."""
+        source, given = self._source, (*values, *brought)
+        views = source.input_views(values)
+        device_for(device, list(views), list(views.values()))
+        like = arrays.leader([value for value in given if type(value) in ADAPTERS])
+        if isinstance(like, arrays.Borrowed) and like.view.device != HOST:
+            raise ArgumentError("wavesmith cannot allocate an array of this kind on a GPU; pass out= and count=")
+        shape = source.result_shape(next(iter(views.values())).size)
+        missing = [] if has_results else [(DTYPES[each.dtype], shape) for each in source.results]
+        if len(missing) + len(brought) < len(source.results) + bool(source.form.counts):
+            missing.append((I64, source.count_shape))
+        position = next(position for position, value in enumerate(given) if value is like)
+        return position, [(dtype, shape, dense_strides(shape)) for dtype, shape in missing]
 
     def _call(
         self, values: Sequence[Any], outputs: Sequence[Any], device: Any, stream: int | None, launcher: Any
-    ) -> None:
+    ) -> Call:
         everything, options = (*values, *outputs), (device, launcher)
         call, operands, addresses, scalars = self._calls.latest(everything, options) or self._calls.find(
             everything, options, lambda: Call(self._source, values, outputs, *options)
         )
         if not call.to_pack:
             call.run(operands, addresses, scalars, stream)
-            return
+            return call
         plain = (_packed(array, stream) if slot in call.to_pack else array for slot, array in enumerate(operands))
         packed = [next(plain) if type(value) in ADAPTERS else value for value in everything]
         self._call(packed[: len(values)], packed[len(values) :], device, stream, launcher)
         for output, stand_in in zip(outputs, packed[len(values) :], strict=True):
             if stand_in is not output:
                 arrays.adapter_of(stand_in).assign(output, stand_in, stream)
+        return call
 
 
 def _packed(array: Any, stream: int | None) -> Any:
@@ -124,16 +147,3 @@ def _packed(array: Any, stream: int | None) -> Any:
     plain = adapter.empty(array, view.dtype, view.shape, dense_strides(view.shape), stream)
     adapter.assign(plain, array, stream)
     return plain
-
-
-def _read(count: Any, stream: int | None) -> list[int]:
-    """Waits for the stream."""
-    view = arrays.view_of(count)
-    if view.device == HOST:
-        return list(map(int, arrays.as_numpy(count).flat))
-    device, on_host = find_device(view.device), np.empty(view.size, np.int64)
-    assert isinstance(device, Gpu)
-    stream = arrays.adapter_of(count).current_stream(count) if stream is None else stream
-    device.driver.copy(on_host.ctypes.data, view.address, on_host.nbytes, stream)
-    device.wait(stream)
-    return list(map(int, on_host))
