@@ -106,7 +106,7 @@ class Workspace:
         return "".join(path.read_text(encoding="utf-8") for path in sorted(self.path.glob(pattern)))
 
     def stage(self, name: str) -> str:
-        return self.text(f"{DUMPS}/payload.*.{name}.mlir")
+        return self.text(f"{DUMPS}/*.[0-9]*.{name}.mlir")
 
     def after_script(self) -> str:
         """Every dispatch as the transform script left it."""

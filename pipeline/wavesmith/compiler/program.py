@@ -39,7 +39,9 @@ def compile_program(
         if "iree.abi.declaration" in op.attributes["iree.reflection"]
     }
     if not declarations:
-        raise CompileError(f"{source.label} has no public func.func on builtin tensors, so there is nothing to call")
+        raise CompileError(
+            f"{source.label} has no public func.func on builtin tensors (torch-dialect files are not supported)"
+        )
     schedule = elementwise_schedule(target, overrides)
     assignments = [
         _assign(op, target, schedule, overrides.script or shipped_script("elementwise"))

@@ -72,7 +72,7 @@ class Kernels(Mapping[str, Callable[..., Any]]):
             device = find_device(device)
             if device.target.name not in bundle.targets:
                 has = ", ".join(bundle.targets)
-                raise BundleError(f"{label} was compiled for {has}, but {device.name} needs {device.target.name}")
+                raise BundleError(f"{label} was compiled for {has}, not for {device.target.name}")
         self._bundle, self._device = bundle, device
         self._kernels = {kernel.name: kernel for kernel in bundle.manifest.kernels}
         self._opened: dict[str, Callable[..., Any]] = {}

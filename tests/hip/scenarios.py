@@ -1,0 +1,188 @@
+"""Tests that load the stand-in library. test_hip.py runs them in a process of their own, as it cannot be unloaded."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import byref, c_int, c_void_p
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import wavesmith as ws
+from hip.stand_in import StandIn
+from wavesmith.cli import main
+from wavesmith.runtime.drivers.hip_library import hip_library
+from wavesmith.runtime.loading import read_bundle
+
+KERNELS = f"""
+[kernels.saxpy]
+expr = "a * x + y"
+dtype = "f32"
+scalars = {{ a = "float" }}
+[kernels.my_op]
+file = '{Path(__file__).parents[2] / "samples" / "my_op.mlir"}'
+[kernels.staged]
+file = '{Path(__file__).parents[1] / "data" / "staged.mlir"}'
+"""
+X = np.arange(70 * 128, dtype=np.float32).reshape(70, 128) % 97
+
+
+@pytest.fixture(scope="module")
+def bundle_path(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hip")
+    (folder / "kernels.toml").write_text(KERNELS)
+    assert main(["compile", str(folder / "kernels.toml"), "-t", "gfx942,gfx1201", "-o", str(folder / "k.wsb")]) == 0
+    return folder / "k.wsb"
+
+
+@pytest.fixture(scope="module")
+def library(bundle_path):
+    stand_in = StandIn(os.environ["HIP_STAND_IN"])
+    stand_in.knows(read_bundle(bundle_path))
+    return stand_in
+
+
+@pytest.fixture
+def hip(library):
+    library.launches.clear()
+    yield library
+    assert library.error is None
+    assert library.take_breach() == ""
+
+
+@pytest.fixture
+def kernels(hip, bundle_path):
+    return ws.load(bundle_path)
+
+
+def test_the_copy_that_is_already_loaded_is_the_one_used(hip):
+    assert hip_library().path == os.environ["HIP_STAND_IN"]
+
+
+def test_the_stand_in_notices_a_breach(hip):
+    module, function = c_void_p(), c_void_p()
+    hip.library.hipModuleLoadData(byref(module), b"\x7fELF" + bytes(60))
+    hip.library.hipSetDevice(1)
+    assert hip.library.hipModuleGetFunction(byref(function), module, b"f") != 0
+    hip.library.hipSetDevice(0)
+    assert "under another device" in hip.take_breach()
+
+
+@pytest.mark.parametrize("device", [0, 1])
+def test_a_direct_launch_is_on_the_callers_stream_and_does_not_wait(hip, kernels, device):
+    x, out, stream = hip.array(X, device), hip.array(X * 0, device), hip.stream(device)
+    waits, current = hip.variable("waits").value, c_int()
+    kernels["saxpy"](2.0, x[:, 1:], x[:, :-1], out=out[:, 1:], stream=stream)
+    np.testing.assert_array_equal(out.memory[:, 1:], 2 * X[:, 1:] + X[:, :-1])
+    assert {launch.stream for launch in hip.launches} == {stream}
+    assert hip.variable("waits").value == waits
+    assert (hip.library.hipGetDevice(byref(current)), current.value) == (0, 0)
+
+
+def test_the_arrays_library_is_told_the_stream(hip, kernels):
+    x, out, stream = hip.array(X), hip.array(X), hip.stream(0)
+    kernels["saxpy"](2.0, x, x, out=out)
+    kernels["saxpy"](2.0, x, x, out=out, stream=stream)
+    assert out.streams == [0, stream]
+
+
+def test_no_elements_means_no_launch(hip, kernels):
+    x = hip.array(X)
+    kernels["saxpy"](2.0, x[:0], x[:0], out=x[:0])
+    assert hip.launches == []
+
+
+def test_a_call_can_be_captured(hip, kernels):
+    x, stream = hip.array(X), hip.stream(0)
+    with hip.capture(stream) as graph:
+        kernels["saxpy"](2.0, x, x, out=x, stream=stream)
+    np.testing.assert_array_equal(x.memory, X)
+    for launch in graph * 2:
+        launch()
+    np.testing.assert_array_equal(x.memory, 9 * X)
+
+
+def test_an_overlap_is_copied_without_ruining_a_capture(hip, kernels):
+    x, blocks = hip.array(X.ravel()), hip.blocks()
+    with hip.capture(hip.stream(0)):
+        kernels["saxpy"](2.0, x[:-4], x[:-4], out=x[4:])
+    np.testing.assert_array_equal(x.memory[4:], 3 * X.ravel()[:-4])
+    assert hip.blocks() == blocks
+
+
+def test_threads_keep_their_own_arguments(hip, kernels):
+    saxpy, pairs = kernels["saxpy"], [(hip.array(X[0]), hip.array(X[0])) for _ in range(16)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda a: saxpy(float(a), pairs[a][0], pairs[a][0], out=pairs[a][1]), range(16)))
+    for a, (_, out) in enumerate(pairs):
+        np.testing.assert_array_equal(out.memory, (a + 1) * X[0])
+
+
+@pytest.mark.parametrize("device", [0, 1])
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[:, 3:100], np.s_[::-2, ::3]], ids=["whole", "rows", "strided"])
+def test_the_plan_is_the_vmfb_for_arrays_on_the_gpu(hip, kernels, device, view):
+    x, out, seen = hip.array(X, device), hip.array(X, device), {}
+    for launcher in ("iree", "plan"):
+        out.memory[...] = 0
+        kernels["saxpy"](-0.3, x[view], x[view], out=out[view], launcher=launcher)
+        np.testing.assert_allclose(out.memory[view], 0.7 * X[view], rtol=1e-6)
+        seen[launcher], hip.launches = [launch[:4] for launch in hip.launches], []
+    assert seen["iree"] == seen["plan"] != []
+
+
+@pytest.mark.parametrize("device", ["hip:0", "hip:1"])
+@pytest.mark.parametrize("name", ["my_op", "staged"])
+def test_the_plan_is_the_vmfb_for_programs(hip, kernels, device, name):
+    y, seen = X[::-1].copy(), {}
+    expected = {"my_op": ((X - y) ** 2, X.sum(axis=1)), "staged": (X - y.max(axis=0), np.full(5, 7), X)}[name]
+    for launcher in ("iree", "plan"):
+        for result, wanted in zip(kernels[name](X, y, device=device, launcher=launcher), expected, strict=True):
+            np.testing.assert_array_equal(result, wanted)
+        # Each launcher allocates for itself, so compare which bindings coincide rather than their addresses.
+        order = list(dict.fromkeys(pointer for launch in hip.launches for pointer in launch.pointers))
+        seen[launcher] = [
+            (each.name, each.sizes, [*map(order.index, each.pointers)], each.constants) for each in hip.launches
+        ]
+        hip.launches.clear()
+    assert seen["iree"] == seen["plan"]
+    assert len(seen["plan"]) >= 2
+
+
+def test_verify_tries_both_launchers_on_each_gpu(hip, bundle_path, capsys):
+    assert main(["verify", str(bundle_path), "saxpy"]) == 0
+    printed = capsys.readouterr().out
+    assert all(f"saxpy on hip:{n} by {launcher}" in printed for n in (0, 1) for launcher in ("iree", "plan"))
+
+
+def test_a_wrong_target_is_refused_before_any_launch(hip, tmp_path):
+    assert main(["compile", "--expr", "-x", "--dtype", "i8", "-t", "gfx950", "-o", str(tmp_path / "k.wsb")]) == 0
+    with pytest.raises(ws.BundleError, match="compiled for gfx950, not for gfx942"):
+        ws.load(tmp_path / "k.wsb", device="hip:0")
+    with pytest.raises(ws.BundleError, match="compiled for gfx950, not for gfx1201"):
+        ws.load(tmp_path / "k.wsb")["k"](np.ones(3, np.int8), device="hip:1")
+    assert hip.launches == []
+
+
+def test_arrays_must_be_on_one_device(hip, kernels):
+    with pytest.raises(ws.ArgumentError, match="different devices: x on hip:0, y on hip:1"):
+        kernels["saxpy"](1.0, hip.array(X), hip.array(X, 1))
+    with pytest.raises(ws.ArgumentError, match="on hip:0, so they cannot run on cpu"):
+        kernels["saxpy"](1.0, hip.array(X), hip.array(X), out=hip.array(X), device="cpu")
+    with pytest.raises(ws.ArgumentError, match="pass out="):
+        kernels["saxpy"](1.0, hip.array(X), hip.array(X))
+
+
+def test_doctor_names_the_library_and_the_gpus(hip, capsys):
+    main(["doctor"])
+    printed = capsys.readouterr().out
+    assert f"HIP 6.3 from {os.environ['HIP_STAND_IN']}" in printed
+    assert "AMD Instinct MI300X, target gfx942\n" in printed
+    assert "target gfx1201; it needs ROCm 6.4" in printed
+    assert "hip:2 is a gfx803, which is not among" in printed
+
+
+def test_doctor_says_what_to_do_with_no_gpu(hip, capsys):
+    hip.variable("device_count").value = 0
+    main(["doctor"])
+    hip.variable("device_count").value = 3
+    assert "no AMD GPU was found; " in capsys.readouterr().out
