@@ -15,6 +15,7 @@ from msgspec import structs
 
 import wavesmith as ws
 from building import ROOT
+from sim.llvm import assert_text_is_code
 from wavesmith.bundle import archive
 from wavesmith.bundle.manifest import Bundle
 from wavesmith.runtime.devices import gpus
@@ -42,12 +43,15 @@ def test_the_samples_compile_and_verify(wavesmith, full):
     assert wavesmith("compile", ROOT / "samples/kernels.toml", "-t", targets, "-o", "k.wsb").status == 0
     finished = wavesmith("verify", "k.wsb")
     assert finished.out.endswith(" ok, 0 failed, 0 skipped\n"), finished.out
+    bundle = read_bundle(Path("k.wsb"))
+    for module in (module for module in bundle.manifest.modules if module.target != "cpu"):
+        assert_text_is_code(bundle.code_object(module, 0), bundle.assembly(module), module.target)
 
 
 @pytest.mark.parametrize(
     "old, new, message",
     [
-        ("v_fma", "v_max", ""),
+        ("s_endpgm", "s_finish", "unsupported"),
         ("v_cvt_f32_i32", "v_cvt_f32_u32", "is wrong in"),
         ("global_store_dwordx2", "; ", "unwritten"),
     ],
@@ -55,7 +59,7 @@ def test_the_samples_compile_and_verify(wavesmith, full):
 )
 def test_verify_fails_on_a_broken_kernel(wavesmith, kept, old, new, message):
     bundle = read_bundle(kept)
-    text = bundle.files["axpy.gfx942.s"].replace(b"v_pk_fma" if old == "v_fma" else old.encode(), new.encode())
+    text = bundle.files["axpy.gfx942.s"].replace(old.encode(), new.encode())
     Path("broken.wsb").write_bytes(archive.pack(Bundle(bundle.manifest, {**bundle.files, "axpy.gfx942.s": text})))
     finished = wavesmith("verify", "broken.wsb", "axpy", "-t", "gfx942")
     assert finished.status == 1

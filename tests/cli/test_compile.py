@@ -76,7 +76,9 @@ def test_bad_options_get_one_line(wavesmith, words, message):
 
 def test_a_failed_compile_keeps_the_old_file_and_the_stages(wavesmith):
     Path("k.wsb").write_text("earlier")
-    Path("bad.mlir").write_text((ROOT / "transforms/elementwise.mlir").read_text().replace("[$VECTOR]", "[$VECTOR, 1]"))
+    Path("bad.mlir").write_text(
+        (ROOT / "transforms/elementwise.mlir").read_text().replace("linalg.generic", "linalg.matmul")
+    )
     finished = wavesmith(*ADD, "-t", "gfx942", "-o", "k.wsb", "--transform", "bad.mlir", "--keep-ir", "ir")
     assert finished.status == 1
     assert len(finished.err.splitlines()) <= 2

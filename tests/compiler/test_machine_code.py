@@ -112,10 +112,11 @@ def test_many_inputs_get_fewer_elements_a_thread_unless_the_user_insists():
 
 def test_cuda_has_wide_accesses_and_native_conversions():
     ptx = assembly_of(build("cuda", "gelu(a + b)", threads=64, elements_per_thread=32))
-    assert (ptx.count("ld.global.nc.v4.b32"), ptx.count("st.global.v4.b32")) >= (8, 4)
+    assert ptx.count("ld.global.nc.v4.b32") >= 8
+    assert ptx.count("st.global.v4.b32") >= 4
     assert all(word in ptx for word in (".maxntid 64", "cvt.rn.bf16x2.f32", "ex2.approx"))
     assert "bar.sync" not in ptx
-    assert ".v4." not in assembly_of(build("cuda", vector_bytes=8))
+    assert ".v4.b32" not in assembly_of(build("cuda", vector_bytes=8))
 
 
 @pytest.mark.parametrize(

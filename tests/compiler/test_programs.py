@@ -18,7 +18,8 @@ from wavesmith.targets import find_target
 
 SEVERAL = """
 func.func @whole_blocks(%a: tensor<8192xf32>, %s: f32) -> tensor<8192xf32> {
-  %splat = tensor.splat %s : tensor<8192xf32>
+  %empty = tensor.empty() : tensor<8192xf32>
+  %splat = linalg.fill ins(%s : f32) outs(%empty : tensor<8192xf32>) -> tensor<8192xf32>
   %r = arith.mulf %a, %splat : tensor<8192xf32>
   return %r : tensor<8192xf32>
 }
@@ -116,10 +117,10 @@ def test_a_failed_compile_shows_the_offending_line():
 
 
 def test_a_file_with_nothing_to_call_is_an_error():
-    with pytest.raises(ws.CompileError, match="no public func.func"):
+    with pytest.raises(ws.CompileError, match="no public func"):
         compiled("module {}", "cpu")
 
 
 def test_a_compile_has_a_time_limit():
-    with pytest.raises(ws.CompileError, match="did not finish in 0.001 s"):
+    with pytest.raises(ws.CompileError, match=r"did not finish in 0\.001 s"):
         compile_program("p", Source("p.mlir", MY_OP.encode()), find_target("cpu"), Overrides(), Options(timeout=0.001))

@@ -52,7 +52,7 @@ def test_a_script_that_matches_nothing_is_an_error(script, target, variants):
 @pytest.mark.parametrize(
     "old, new, message",
     [
-        ("transform.structured.vectorize %op : !op", "", "did not take.*no 16-byte load"),
+        ("tile_sizes [$VECTOR]\n", "tile_sizes [2]\n", "did not take.*no 16-byte load"),
         ('transform.annotate %loads "nontemporal" = %hint : !op, !param', "", "did not take.*not nontemporal"),
         ("[$THREADS, 1, 1]", "[128, $THREADS, 1]", "mine.mlir|did not take|threads"),
         ("$THREADS", "$THREDS", r"unknown parameter \$THREDS; did you mean THREADS"),

@@ -3,7 +3,7 @@
 #column = affine_map<(i, j) -> (j)>
 
 module @named {
-  func.func @staged(%x: tensor<?x128xf32>, %y: tensor<?x128xf32>) -> (tensor<?x128xf32>, tensor<5xi32>, tensor<?x128xf32>) {
+  func.func @staged(%x: tensor<?x128xf32>, %y: tensor<?x128xf32>) -> (tensor<?x128xf32>, tensor<?xi32>, tensor<?x128xf32>) {
     %c0 = arith.constant 0 : index
     %rows = tensor.dim %x, %c0 : tensor<?x128xf32>
     %lowest = arith.constant -1.0e30 : f32
@@ -25,7 +25,7 @@ module @named {
     } -> tensor<?x128xf32>
 
     %seven = arith.constant 7 : i32
-    %sevens = flow.tensor.splat %seven : tensor<5xi32>
-    return %shifted, %sevens, %x : tensor<?x128xf32>, tensor<5xi32>, tensor<?x128xf32>
+    %sevens = flow.tensor.splat %seven : tensor<?xi32>{%rows}
+    return %shifted, %sevens, %x : tensor<?x128xf32>, tensor<?xi32>, tensor<?x128xf32>
   }
 }

@@ -48,6 +48,8 @@ def hip(library):
     yield library
     assert library.error is None
     assert library.take_breach() == ""
+    library.library.hipGetDevice(byref(current := c_int()))
+    assert current.value == 0, "the caller's current device was changed"
 
 
 @pytest.fixture
@@ -71,12 +73,11 @@ def test_the_stand_in_notices_a_breach(hip):
 @pytest.mark.parametrize("device", [0, 1])
 def test_a_direct_launch_is_on_the_callers_stream_and_does_not_wait(hip, kernels, device):
     x, out, stream = hip.array(X, device), hip.array(X * 0, device), hip.stream(device)
-    waits, current = hip.variable("waits").value, c_int()
+    waits = hip.variable("waits").value
     kernels["saxpy"](2.0, x[:, 1:], x[:, :-1], out=out[:, 1:], stream=stream)
     np.testing.assert_array_equal(out.memory[:, 1:], 2 * X[:, 1:] + X[:, :-1])
     assert {launch.stream for launch in hip.launches} == {stream}
     assert hip.variable("waits").value == waits
-    assert (hip.library.hipGetDevice(byref(current)), current.value) == (0, 0)
 
 
 def test_the_arrays_library_is_told_the_stream(hip, kernels):
@@ -134,7 +135,7 @@ def test_the_plan_is_the_vmfb_for_arrays_on_the_gpu(hip, kernels, device, view):
 @pytest.mark.parametrize("name", ["my_op", "staged"])
 def test_the_plan_is_the_vmfb_for_programs(hip, kernels, device, name):
     y, seen = X[::-1].copy(), {}
-    expected = {"my_op": ((X - y) ** 2, X.sum(axis=1)), "staged": (X - y.max(axis=0), np.full(5, 7), X)}[name]
+    expected = {"my_op": ((X - y) ** 2, X.sum(axis=1)), "staged": (X - y.max(axis=0), np.full(70, 7), X)}[name]
     for launcher in ("iree", "plan"):
         for result, wanted in zip(kernels[name](X, y, device=device, launcher=launcher), expected, strict=True):
             np.testing.assert_array_equal(result, wanted)
@@ -155,7 +156,7 @@ def test_verify_tries_both_launchers_on_each_gpu(hip, bundle_path, capsys):
 
 
 def test_a_wrong_target_is_refused_before_any_launch(hip, tmp_path):
-    assert main(["compile", "--expr", "-x", "--dtype", "i8", "-t", "gfx950", "-o", str(tmp_path / "k.wsb")]) == 0
+    assert main(["compile", "--expr=-x", "--dtype", "i8", "-t", "gfx950", "-o", str(tmp_path / "k.wsb")]) == 0
     with pytest.raises(ws.BundleError, match="compiled for gfx950, not for gfx942"):
         ws.load(tmp_path / "k.wsb", device="hip:0")
     with pytest.raises(ws.BundleError, match="compiled for gfx950, not for gfx1201"):

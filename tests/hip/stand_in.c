@@ -124,6 +124,7 @@ int hipDeviceGetAttribute(int *value, int key) {
   *value = key == 9 ? 1 : key >= 26 && key <= 28 ? 1024 : key == 74 ? 65536 : 0;  // managed access, block, LDS
   return OK;
 }
+int hipDeviceCanAccessPeer(int *can) { *can = 0; return OK; }
 int hipDevicePrimaryCtxRetain(intptr_t *context, int device) { *context = device + 1; return OK; }
 int hipCtxGetCurrent(intptr_t *context) { *context = current + 1; return OK; }
 int hipCtxSetCurrent(intptr_t context) { current = context ? context - 1 : 0; return OK; }
@@ -137,7 +138,7 @@ SUCCEEDS(hipInit) SUCCEEDS(hipDevicePrimaryCtxRelease) SUCCEEDS(hipEventDestroy)
 SUCCEEDS(hipEventRecord) SUCCEEDS(hipEventSynchronize) SUCCEEDS(hipStreamDestroy) SUCCEEDS(hipStreamWaitEvent)
 SUCCEEDS(hipHostRegister) SUCCEEDS(hipHostUnregister) SUCCEEDS(hipMemPrefetchAsync) SUCCEEDS(hipGetLastError)
 #define UNUSED(name) int name(void) { return UNSUPPORTED; }
-UNUSED(hipDeviceCanAccessPeer) UNUSED(hipDeviceEnablePeerAccess) UNUSED(hipEventCreate) UNUSED(hipEventElapsedTime)
+UNUSED(hipDeviceEnablePeerAccess) UNUSED(hipEventCreate) UNUSED(hipEventElapsedTime)
 UNUSED(hipFuncSetAttribute) UNUSED(hipGraphAddEmptyNode) UNUSED(hipGraphAddEventRecordNode) UNUSED(hipGraphCreate)
 UNUSED(hipGraphAddKernelNode) UNUSED(hipGraphAddMemsetNode) UNUSED(hipGraphDestroy) UNUSED(hipGraphExecDestroy)
 UNUSED(hipGraphInstantiate) UNUSED(hipGraphLaunch) UNUSED(hipLaunchHostFunc) UNUSED(hipLaunchKernel) UNUSED(hipMemset)

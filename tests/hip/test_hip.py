@@ -44,10 +44,9 @@ def test_pytorchs_copy_comes_before_the_systems(tmp_path):
 
 
 def test_our_calls_match_the_header():
-    roots = (HERE.parents[1] / ".llvm", Path(os.environ.get("ROCM_PATH", "/opt/rocm")))
-    include = next((root / "include" for root in roots if (root / "include/hip/hip_runtime_api.h").exists()), None)
-    if include is None:
-        pytest.skip("needs HIP's headers, in .llvm or under ROCM_PATH")
+    include = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "include")
+    if not (include / "hip" / "hip_runtime_api.h").exists():
+        pytest.skip("needs HIP's headers, under ROCM_PATH")
     facts = {
         "PROPERTIES_SIZE": hip_library.PROPERTIES_SIZE,
         "ARCH_NAME_OFFSET": hip_library.ARCH_NAME_OFFSET,

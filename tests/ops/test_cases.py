@@ -83,6 +83,14 @@ def test_powers_of_negative_numbers_and_zero(place):
     assert place.run(ws.pow, torch.tensor([-2.0, 0, -2]), torch.tensor([2.0, 0, 3])).tolist() == [4, 1, -8]
 
 
+def test_an_expression_too_deep_to_pipeline(place):
+    x, text = torch.linspace(-2, 2, 9000).view(90, 100)[:, :96], "x"
+    expected = x.double()
+    for _ in range(20):
+        text, expected = f"softplus({text} - 1)", torch.nn.functional.softplus(expected - 1)
+    torch.testing.assert_close(place.run(ws.elementwise(text), x), expected.float())
+
+
 def test_nan_survives_maximum_relu_and_clamp(place):
     x = torch.tensor([math.nan, -1.0, 9.0])
     results = place.run(ws.elementwise("maximum(x, 0), minimum(0, x), relu(x), clamp(x, 0, 1)"), x)

@@ -72,6 +72,8 @@ class _Tracer:
             self._arithmetic(op, operands)
         elif name == "hal.buffer_view.dim" and operands[0] in self.positions:
             self.numbers[op.result] = ["size", self.positions[operands[0]], op.attributes["index"].value]
+        elif name == "hal.buffer_view.assert" and operands[0] in self.positions:
+            self.views[operands[0]] = Result(Place(self.positions[operands[0]]), tuple(map(self.number, operands[3:])))
         elif name == "hal.buffer_view.buffer" and operands[0] in self.positions:
             self.buffers[op.result] = Place(self.positions[operands[0]])
         elif name == "hal.buffer.subspan":

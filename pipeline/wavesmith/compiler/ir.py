@@ -1,5 +1,6 @@
 """Read MLIR with IREE's Python bindings. Importing them takes a quarter of a second, so it waits until needed."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,7 +26,8 @@ def parse(text: str, label: str = "the compiler's output") -> Operation:
         return ir.Operation.parse(text, source_name=label, context=context)
     except ir.MLIRError as error:
         first = error.error_diagnostics[0]
-        line, column = getattr(first.location, "start_line", 0), getattr(first.location, "start_col", 0)
+        place = re.search(r":(\d+):(\d+)\)$", str(first.location))
+        line, column = map(int, place.groups()) if place else (0, 0)
         raise CompileError(locate((label, text), line, column, first.message)) from None
 
 

@@ -26,6 +26,9 @@ _COMMON_FLAGS = (
     "--iree-hal-indirect-command-buffers=false",
     "--iree-stream-emulate-memset",
 )
+# IREE generates the assembly and the code object separately, from two copies of the LLVM module. Loop strength
+# reduction goes by the order of a value's uses, which copying changes, so with it the text is not the code.
+_AMD_FLAGS = ("--disable-lsr",)
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ def cpu_level(target: Target) -> str:
 
 @cache
 def flags_for(target: Target) -> tuple[str, ...]:
+    return (*_device_flags(target), *(_AMD_FLAGS if target.driver == "hip" else ()), *_COMMON_FLAGS)
+
+
+def _device_flags(target: Target) -> list[str]:
     if target.driver == "cpu":
         level = cpu_level(target)
         machine, cpu = ("aarch64", "generic") if level == "aarch64" else ("x86_64", level)
@@ -77,7 +84,7 @@ def flags_for(target: Target) -> tuple[str, ...]:
         device = [f"--iree-hal-target-device={_describe_device(target)}", f"--iree-rocm-target={target.iree_model}"]
     else:
         device = ["--iree-hal-target-device=hip", f"--iree-rocm-target={target.name}"]
-    return (*device, *_COMMON_FLAGS)
+    return device
 
 
 def _describe_device(target: Target) -> str:
@@ -129,8 +136,8 @@ class Workspace:
             finished = subprocess.run(
                 [require_compiler(), PAYLOAD, *flags, "--mlir-print-op-on-diagnostic=false", "-o", OUTPUT],
                 cwd=self.path,
-                # After a crash, naming the stack's frames can take a minute.
-                env={**os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1"},
+                # After a crash, naming the stack's frames can take a minute. The linker trips on spaces in TMPDIR.
+                env={**os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1", "TMPDIR": "."},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 encoding="utf-8",

@@ -111,8 +111,7 @@ class Gpu(Device):
     def iree_device(self, operands: Sequence[Operand]) -> IreeDevice:
         if self.target.driver == "hip":  # left alone, IREE looks only for an unversioned name
             os.environ["IREE_HIP_DYLIB_PATH"] = f"file:{self.driver.library.path}"
-        with self.driver.current():
-            return open_device(self.target.driver, self.driver.index)
+        return open_device(self.target.driver, self.driver.index, self.driver.current)
 
     def by_plan(self, plans: Sequence[BoundPlan], operands: Sequence[Operand]) -> Run:
         launch = in_order([step for plan in plans for step in plan.steps(self.driver)])
@@ -187,7 +186,7 @@ class SimulatedDevice(Device):
         def region(operand: Operand, address: int) -> Region:
             view, role = operand.view, operand.role
             strides = tuple(stride * view.dtype.size for stride in view.strides)
-            flags = role != "input", role == "result", role != "scratch"
+            flags = role != "input", role == "result", role in ("input", "updated")
             return Region(operand.name, address, view.dtype.size, view.shape, strides, *flags)
 
         def run(addresses: Sequence[int], scalars: Sequence[Any], stream: int) -> None:

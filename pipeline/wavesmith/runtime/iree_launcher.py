@@ -3,8 +3,8 @@
 import math
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import iree.runtime as rt
@@ -24,6 +24,8 @@ _FLOAT_TYPES = {
     "f8e4m3fnuz": _Type.FLOAT_8_E4M3_FNUZ, "f8e5m2fnuz": _Type.FLOAT_8_E5M2_FNUZ,
 }  # fmt: skip
 _USAGE = rt.BufferUsage.DEFAULT
+# IREE makes its GPU the thread's current one and leaves it so. This puts the caller's back.
+Current = Callable[[], AbstractContextManager[None]]
 
 
 def _element_type(dtype: DType) -> Any:
@@ -52,9 +54,9 @@ def _explained(action: str, error: type[Exception] = DeviceError) -> Iterator[No
 class IreeDevice:
     """An IREE device, and the modules loaded on it."""
 
-    def __init__(self, driver: str, index: int) -> None:
-        self.driver, self.index = driver, index
-        with _explained(f"open its {driver} driver"):
+    def __init__(self, driver: str, index: int, current: Current) -> None:
+        self.driver, self.index, self._current = driver, index, current
+        with current(), _explained(f"open its {driver} driver"):
             self._driver = rt._binding.create_hal_driver(driver)
             self._device = self._driver.create_device(self._driver.query_available_devices()[index])
         self._instance = rt.VmInstance()
@@ -79,11 +81,11 @@ class IreeDevice:
         scalars: Sequence[Any],
     ) -> list[Any]:
         """The function's results, as IREE holds them."""
-        module, context, lock = self._load(vmfb)
         name = invocation.code.variant.function
         arguments, results = rt.VmVariantList(len(invocation.arguments)), rt.VmVariantList(4)
         to_copy_back = []
-        with _explained(f"run {name}"):
+        with self._current(), _explained(f"run {name}"):
+            module, context, lock = self._load(vmfb)
             for argument in invocation.arguments:
                 if isinstance(argument, Buffer):
                     operand, base = operands[argument.slot], addresses[argument.slot] + argument.shift
@@ -112,7 +114,7 @@ class IreeDevice:
             return result
         view = result.deref(rt.HalBufferView)
         array = empty_on_host(_dtype_of(view.element_type), tuple(view.shape))
-        with _explained("read a result"):
+        with self._current(), _explained("read a result"):
             array.reshape(-1).view(np.uint8)[:] = self._download(view.get_buffer(), array.nbytes)
         return array
 
@@ -149,10 +151,10 @@ _devices: dict[tuple[int, str, int], IreeDevice] = {}
 _opening = threading.Lock()
 
 
-def open_device(driver: str, index: int = 0) -> IreeDevice:
+def open_device(driver: str, index: int = 0, current: Current = nullcontext) -> IreeDevice:
     key = os.getpid(), driver, index
     if key not in _devices:
         with _opening:
             if key not in _devices:
-                _devices[key] = IreeDevice(driver, index)
+                _devices[key] = IreeDevice(driver, index, current)
     return _devices[key]

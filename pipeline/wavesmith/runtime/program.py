@@ -177,6 +177,7 @@ class _Call:
             dtype, shape = DTYPES[parameter.dtype], tuple(map(bound.value, result.shape))
             if slot >= invocation.first_allocation:
                 results.append(self._adapter.part_of(self._arrays[slot], offset, dtype, shape))
+                self._add(parameter.name, results[-1], "result")
             else:  # the function hands one of its arguments back, or a part of one
                 results.append(_Within(self._operands[slot].view.address + offset, dtype, shape))
         self.device.by_plan([bound], self._operands)(self._addresses(), scalars, self._stream)

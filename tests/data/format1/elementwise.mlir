@@ -31,11 +31,11 @@ module attributes {transform.with_named_sequence} {
 
   transform.named_sequence @run_block_on_hip(%tiled: !op {transform.consumed}) {
     %func = transform.include @share_among_threads failures(propagate) (%tiled) : (!op) -> !op
-    %after_loads = transform.include @issue_loads_first failures(propagate) (%func) : (!op) -> !op
-    transform.foreach %after_loads : !op {
-    ^bb0(%place: !op):
-      %fence = transform.util.lookup_nearest_symbol_from_self @scheduling_fence : !op
-      transform.util.cast_and_call inline_call %fence before %place : (!op, !op) -> ()
+    %reads = transform.structured.match ops{["vector.transfer_read"]} in %func : (!op) -> !op
+    %fence = transform.util.lookup_nearest_symbol_from_self @scheduling_fence : !op
+    transform.foreach %reads : !op {
+    ^bb0(%read: !op):
+      transform.util.cast_and_call inline_call %fence after %read : (!op, !op) -> ()
     }
     transform.include @lower_transfers failures(propagate) (%func) : (!op) -> ()
     transform.include @mark_nontemporal failures(propagate) (%func) : (!op) -> ()
@@ -50,7 +50,6 @@ module attributes {transform.with_named_sequence} {
 
   transform.named_sequence @run_block_on_cuda(%tiled: !op {transform.consumed}) {
     %func = transform.include @share_among_threads failures(propagate) (%tiled) : (!op) -> !op
-    %after_loads = transform.include @issue_loads_first failures(propagate) (%func) : (!op) -> !op
     transform.include @lower_transfers failures(propagate) (%func) : (!op) -> ()
     // IREE would spell out bf16 rounding and exp2, though the chip has an instruction for each.
     %roundings = transform.structured.match ops{["arith.truncf"]} filter_result_type = vector<${RUN}xbf16>
@@ -125,20 +124,22 @@ module attributes {transform.with_named_sequence} {
     %straight = transform.apply_registered_pass "iree-codegen-remove-single-iteration-loop" to %func : (!op) -> !op
     %shared = transform.apply_registered_pass "iree-codegen-gpu-distribute-forall" to %straight : (!op) -> !op
     transform.include @clean failures(propagate) (%shared) : (!op) -> ()
+    transform.include @issue_loads_first failures(propagate) (%shared) : (!op) -> ()
+    // The distribution leaves barriers, but threads share no data.
+    %barriers = transform.structured.match ops{["gpu.barrier"]} in %shared : (!op) -> !op
+    %nothing = transform.structured.replace %barriers { llvm.call_intrinsic "llvm.donothing"() : () -> () } : (!op) -> !op
     transform.yield %shared : !op
   }
 
   // A software pipeline as deep as the loop is long: every sweep's loads, then every sweep's math and stores.
-  // Yields what is left of the loop, which stands between the two.
-  transform.named_sequence @issue_loads_first(%func: !op {transform.readonly}) -> !op {
+  transform.named_sequence @issue_loads_first(%func: !op {transform.readonly}) {
     %loops = transform.structured.match attributes {sweeps} in %func : (!op) -> !loop
     // It gives up on an expression with more dependent steps than a sweep has iterations. The loop then stays.
-    %between = transform.sequence %loops : !loop -> !op failures(suppress) {
+    transform.sequence %loops : !loop failures(suppress) {
     ^bb0(%loop: !loop):
       %empty = transform.loop.pipeline %loop iteration_interval = $SWEEP read_latency = $BLOCK : (!loop) -> !op
-      transform.yield %empty : !op
     }
-    transform.yield %between : !op
+    transform.yield
   }
 
   transform.named_sequence @mark_nontemporal(%func: !op {transform.readonly}) {
