@@ -61,6 +61,9 @@ func.func @${name}(%state_binding: !stream.binding, ${syntax.bindings(inputs + w
   %wave = func.call @uniform(%own_wave) : (i32) -> i32
   %stage = llvm.getelementptr %lds[%wave] : (!shared, i32) -> !shared, !llvm.array<${stage_bytes} x i8>
 
+//# if prefetched
+  func.call @prefetch(${reading.names}, %wave) : (${reading.types}, i32) -> ()
+//# endif
   %tile = func.call @ticket(%state, %ticket_slot) : (!global, !shared) -> i32
   %waves_before_tile = arith.muli %tile, %waves : i32
   %waves_before = arith.addi %waves_before_tile, %wave : i32

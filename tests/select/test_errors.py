@@ -54,6 +54,7 @@ CASES = {
     "stream= is for arrays on a GPU": lambda: ws.select(X, "x > 0", stream=5),
     "must fit in 64": lambda: ws.select(X, "x > t", t=2**70),
     "did you mean ticket": _scheduled(tile_order="tickets"),
+    "prefetch is for the cuda target": _scheduled(prefetch=True),
     "wave of 64": _scheduled(threads=96),
     "bytes of LDS": _scheduled(items_per_thread=128),
     "vector_bytes = 12 must be one of": _scheduled(vector_bytes=12),

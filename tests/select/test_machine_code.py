@@ -72,6 +72,11 @@ def test_status_words_have_device_scope_in_ptx():
     assert set(re.findall(r"ld\.\S*global\S*(?<!\.v2)\.b64", ptx)) == {"ld.relaxed.gpu.global.b64"}
 
 
+def test_the_prefetch_comes_before_the_ticket():
+    ptx = _build(_SELECT, "cuda", prefetch=True)
+    assert ptx.index("prefetch.global.L2") < ptx.index("atom.")
+
+
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_tickets_are_the_default(target):
     assert select_schedule(target, Overrides()).tile_order == "ticket"

@@ -51,12 +51,12 @@ def _build_cub(torch: Any) -> ctypes.CDLL:
         raise Unavailable("CUB needs an NVIDIA GPU and nvcc")
     architecture = "-arch=sm_{}{}".format(*torch.cuda.get_device_capability())
     with tempfile.TemporaryDirectory(prefix="wavesmith-") as folder:
-        source, library = Path(__file__).with_name("select_cub.cu"), Path(folder, "cub.so")
-        command = [nvcc, "-O3", "-std=c++17", architecture, "-shared", "-Xcompiler=-fPIC", str(source), "-o", library]
+        source, library = str(Path(__file__).with_name("select_cub.cu")), str(Path(folder, "cub.so"))
+        command = [nvcc, "-O3", "-std=c++17", architecture, "-shared", "-Xcompiler=-fPIC", source, "-o", library]
         built = subprocess.run(command, capture_output=True, text=True, timeout=600)
         if built.returncode:
             raise Unavailable(f"nvcc could not build CUB: {built.stderr.strip()[:200]}")
-        return ctypes.CDLL(str(library))
+        return ctypes.CDLL(library)
 
 
 def _cub_call(torch: Any, function: Any, x: Any, out: Any, count: Any) -> Work:
@@ -85,7 +85,7 @@ def _beside_cub(torch: Any, where: str) -> Iterator[Row]:
     for (op, (function, arguments, options)), dtype, share in itertools.product(_OPS.items(), _TYPES, _SHARES):
         work, x = f"{op}, {dtype}, 2^27 items, {share:.0%} kept", _sample(torch, op, dtype, share)
         outs, counts = torch.zeros((2, _ITEMS), dtype=x.dtype, device="cuda"), torch.zeros(2).long().cuda()
-        rivals = [
+        rivals: list[Work] = [
             partial(function, x, *arguments, **options, out=outs[0], count=counts[0]),
             _cub_call(torch, getattr(cub, f"{op}_{dtype}"), x, outs[1], counts[1]),
         ]

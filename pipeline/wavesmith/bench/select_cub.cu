@@ -9,15 +9,15 @@ struct IsPositive {
 };
 
 #define PARAMETERS(T) void *scratch, size_t *bytes, const T *x, T *out, int64_t *count, int n, cudaStream_t stream
-#define EXPORT(NAME, T)                                                                  \
-  extern "C" int select_##NAME(PARAMETERS(T)) {                                          \
-    return cub::DeviceSelect::If(scratch, *bytes, x, out, count, n, IsPositive{}, stream);    \
-  }                                                                                      \
-  extern "C" int partition_##NAME(PARAMETERS(T)) {                                       \
-    return cub::DevicePartition::If(scratch, *bytes, x, out, count, n, IsPositive{}, stream); \
-  }                                                                                      \
-  extern "C" int unique_##NAME(PARAMETERS(T)) {                                          \
-    return cub::DeviceSelect::Unique(scratch, *bytes, x, out, count, n, stream);         \
+#define EXPORT(NAME, T)                                                                         \
+  extern "C" int select_##NAME(PARAMETERS(T)) {                                                 \
+    return cub::DeviceSelect::If(scratch, *bytes, x, out, count, n, IsPositive{}, stream);      \
+  }                                                                                             \
+  extern "C" int partition_##NAME(PARAMETERS(T)) {                                              \
+    return cub::DevicePartition::If(scratch, *bytes, x, out, count, n, IsPositive{}, stream);   \
+  }                                                                                             \
+  extern "C" int unique_##NAME(PARAMETERS(T)) {                                                 \
+    return cub::DeviceSelect::Unique(scratch, *bytes, x, out, count, n, stream);                \
   }
 
 EXPORT(i8, int8_t)

@@ -47,11 +47,11 @@ class Views:
 
     @staticmethod
     def of(guard: FactGuard) -> "Views":
-        return Views(int(guard.facts["rank"]), int(guard.facts.get("alignment", 1)))
+        return Views(int(guard.facts["rank"]), int(guard.facts["alignment"]))
 
     @property
     def guard(self) -> FactGuard:
-        return FactGuard({"rank": self.rank} | ({"alignment": self.alignment} if self.alignment > 1 else {}))
+        return FactGuard({"rank": self.rank, "alignment": self.alignment})
 
     @property
     def name(self) -> str:

@@ -68,7 +68,8 @@ def verify(bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.
             inputs[each.name] = _with_axes(array, spec.axes) if spec.axes else array
         return inputs
 
-    for name, shape, view in [*((f"length {n}", (n,), np.asarray) for n in lengths), *_VIEWS]:
+    whole: list[tuple[str, tuple[int, ...], View]] = [(f"length {n}", (n,), np.asarray) for n in lengths]
+    for name, shape, view in whole + _VIEWS:
         yield name
         inputs = inputs_of(shape, view)
         returned = call(**inputs)

@@ -113,6 +113,9 @@ def _run(spec: Spec, schedule: Schedule) -> int:
 def _tiling(spec: Spec, target: Target, views: Views, schedule: Schedule) -> dict[str, Any]:
     status_words, span = 2 if spec.op == "cumsum" else 1, schedule.items_per_thread * target.wave_size
     is_cpu, sums = target.driver == "cpu", sum_count(spec)
+    run, rows_in_flight = _run(spec, schedule), schedule.loads_in_flight // len(spec.arrays)
+    # Ranking limits a kernel on bytes, so memory can run ahead. Wider items lose by asking for more than a batch.
+    prefetched = span if widest_item(spec) == 1 else rows_in_flight * run * target.wave_size
     return {
         "name": views.name,
         "dispatches": dispatch_names(views.name, target),
@@ -121,8 +124,9 @@ def _tiling(spec: Spec, target: Target, views: Views, schedule: Schedule) -> dic
         "threads": schedule.threads,
         "wave": target.wave_size,
         "waves": schedule.threads // target.wave_size,
-        "run": _run(spec, schedule),
-        "rows_in_flight": schedule.loads_in_flight // len(spec.arrays),
+        "run": run,
+        "rows_in_flight": rows_in_flight,
+        "prefetched": prefetched if schedule.prefetch else 0,
         "span": span,
         "tile_items": schedule.threads * schedule.items_per_thread,
         "stage_bytes": span * staged_bytes(spec),

@@ -56,5 +56,7 @@ class Scheduled:
         has_ticket = bool(re.search(r"global_atomic_add|\batom\.\S*add", text))
         if has_ticket != (self.schedule.tile_order == "ticket"):
             yield f"it draws {'a' if has_ticket else 'no'} ticket"
+        if self.schedule.prefetch and "prefetch.global" not in text:
+            yield "it prefetches nothing"
         if bool(self.schedule.back_off) != bool(re.search("s_sleep|nanosleep", text)):
             yield f"it does not back off by {self.schedule.back_off} while it waits"

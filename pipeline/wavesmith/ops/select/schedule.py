@@ -20,6 +20,7 @@ class Schedule:
     loads_in_flight: int
     nontemporal_loads: bool
     nontemporal_stores: bool
+    prefetch: bool
     back_off: int
     status_bytes: int
     tile_order: str
@@ -51,6 +52,8 @@ class Schedule:
             raise SpecError(f"unknown tile_order {self.tile_order!r}; {suggest(self.tile_order, TILE_ORDERS)}")
         if target.driver != "hip" and (self.nontemporal_loads or self.nontemporal_stores):
             raise SpecError(f"nontemporal accesses are for AMD targets; {target.name} would ignore them")
+        if target.driver != "cuda" and self.prefetch:
+            raise SpecError(f"prefetch is for the cuda target; {target.name} would ignore it")
 
     def run_for(self, spec: Spec) -> int:
         """Items in a vector. The widest type gets whole vectors, so that no access strides across lanes."""
@@ -78,6 +81,7 @@ class Schedule:
             tile_bytes=rows * per_row,
             vector_bytes=run * widest_item(spec),
             loads_in_flight=in_flight * len(spec.arrays),
+            prefetch=self.prefetch and not views.rank,
             nontemporal_loads=self.nontemporal_loads and not views.rank,
             nontemporal_stores=self.nontemporal_stores and not views.rank,
         )
