@@ -1,6 +1,7 @@
 //# import "select/syntax.mlir" as syntax with context
 // On a CPU a tile may not be running while another waits for it, so nothing waits. There are three dispatches:
-// every tile's sums, one scan over those, and every tile's items. Entry t + 1 of the state belongs to tile t.
+// every tile's sums, one scan over those, and every tile's items. A tile's row of the state has the sums before
+// it, and then for every 64 items a mask of those that each predicate took. A last row has the totals.
 //# set sum_count = sums | length
 //# set totals = (["!total"] * sum_count) | join(", ")
 
@@ -15,10 +16,28 @@ func.func private @tile_bounds(%n: i64) -> (i64, i64, i64) {
 }
 
 func.func private @entry(%state: !global, %tile: i64, %word: i64) -> !global {
-  %row = llvm.getelementptr %state[%tile] : (!global, i64) -> !global, !llvm.array<${sum_count} x i64>
+  %row = llvm.getelementptr %state[%tile] : (!global, i64) -> !global, !llvm.array<${state_words_per_tile} x i64>
   %at = llvm.getelementptr %row[%word] : (!global, i64) -> !global, i64
   return %at : !global
 }
+
+//# if op != "cumsum"
+// The masks of the 64 items from %group on, and how many of those items exist.
+func.func private @masks_of(%state: !global, %tile: i64, %first: i64, %end: i64, %group: i64) -> (!global, i64) {
+  %one = arith.constant 1 : i64
+  %width = arith.constant 64 : i64
+  %sums = arith.constant ${sum_count} : i64
+  %in_tile = arith.subi %group, %first : i64
+  %number = arith.divui %in_tile, %width : i64
+  %after_sums = arith.addi %number, %one : i64
+  %word = arith.muli %after_sums, %sums : i64
+  %masks = func.call @entry(%state, %tile, %word) : (!global, i64, i64) -> !global
+  %left = arith.subi %end, %group : i64
+  %items = arith.minsi %left, %width : i64
+  return %masks, %items : !global, i64
+}
+//# endif
+//# set masks_of = "func.call @masks_of(%state, %tile, %first, %end, %group) : (!global, i64, i64, i64, i64) -> (!global, i64)"
 
 func.func private @terms_at(${reading.declared}, %index: i64) -> (${sums.types}) {
 //# for array in inputs
@@ -42,17 +61,40 @@ func.func @${name}_sum(${syntax.bindings(inputs)}, ${words.declared}, %state_bin
   %one = arith.constant 1 : i64
   %nothing = arith.constant ${nothing} : !total
   %tile, %first, %end = func.call @tile_bounds(%n) : (i64) -> (i64, i64, i64)
-  %totals:${sum_count} = scf.for %index = %first to %end step %one
+//# if op == "cumsum"
+  %totals:1 = scf.for %index = %first to %end step %one iter_args(%sum = %nothing) -> !total : i64 {
+    %term = ${terms_at}
+    %wide = func.call @widen(%term) : (!partial) -> !total
+    %next = ${add} %sum, %wide : !total
+    scf.yield %next : !total
+  }${" {loop_annotation = #vectorized}" if not rank}
+//# else
+  %width = arith.constant 64 : i64
+  %totals:${sum_count} = scf.for %group = %first to %end step %width
       iter_args(${sums | map("first") | join(" = %nothing, ")} = %nothing) -> (${totals}) : i64 {
-    %terms:${sum_count} = ${terms_at}
+    %masks, %items = ${masks_of}
+    %taken:${sum_count} = scf.for %bit = %nothing to %items step %one
+        iter_args(%mask${range(sum_count) | join(" = %nothing, %mask")} = %nothing) -> (${totals}) : i64 {
+      %index = arith.addi %group, %bit : i64
+      %terms:${sum_count} = ${terms_at}
 //# for sum in range(sum_count)
-    %term${sum} = func.call @widen(%terms#${sum}) : (!partial) -> !total
-    %next_sum${sum} = ${add} %sum${sum}, %term${sum} : !total
+      %term${sum} = func.call @widen(%terms#${sum}) : (!partial) -> !total
+      %placed${sum} = arith.shli %term${sum}, %bit : i64
+      %next_mask${sum} = arith.ori %mask${sum}, %placed${sum} : i64
+//# endfor
+      scf.yield %next_mask${range(sum_count) | join(", %next_mask")} : ${totals}
+    }${" {loop_annotation = #vectorized}" if not rank}
+//# for sum in range(sum_count)
+    %at${sum} = llvm.getelementptr %masks[${sum}] : (!global) -> !global, i64
+    llvm.store %taken#${sum}, %at${sum} : i64, !global
+    %count${sum} = math.ctpop %taken#${sum} : i64
+    %next_sum${sum} = arith.addi %sum${sum}, %count${sum} : i64
 //# endfor
     scf.yield ${sums.names | replace("%", "%next_")} : ${totals}
   }
+//# endif
 //# for sum in range(sum_count)
-  %word${sum} = arith.constant ${sum_count + sum} : i64
+  %word${sum} = arith.constant ${state_words_per_tile + sum} : i64
   %at${sum} = func.call @entry(%state, %tile, %word${sum}) : (!global, i64, i64) -> !global
   llvm.store %totals#${sum}, %at${sum} : !total, !global
 //# endfor
@@ -70,7 +112,7 @@ func.func @${name}_scan(%state_binding: !stream.binding, %tile_count: index) {
   %origin${sum} = func.call @entry(%state, %zero, %word${sum}) : (!global, i64, i64) -> !global
   llvm.store %nothing, %origin${sum} : !total, !global
   scf.for %tile = %zero to %tiles step %one iter_args(%before = %nothing) -> !total : i64 {
-    %word = arith.constant ${sum_count + sum} : i64
+    %word = arith.constant ${state_words_per_tile + sum} : i64
     %at = func.call @entry(%state, %tile, %word) : (!global, i64, i64) -> !global
     %own = llvm.load %at : !global -> !total
     %through = ${add} %before, %own : !total
@@ -87,7 +129,7 @@ func.func @${name}(%state_binding: !stream.binding, ${syntax.bindings(inputs + w
   %one = arith.constant 1 : i64
   %tile, %first, %end = func.call @tile_bounds(%n) : (i64) -> (i64, i64, i64)
 //# for edge in ["before", "through"]
-//# set next_row = loop.index0 * sum_count
+//# set next_row = loop.index0 * state_words_per_tile
 //# for sum in range(sum_count)
   %${edge}_word${sum} = arith.constant ${next_row + sum} : i64
   %${edge}_at${sum} = func.call @entry(%state, %tile, %${edge}_word${sum}) : (!global, i64, i64) -> !global
@@ -108,44 +150,46 @@ func.func @${name}(%state_binding: !stream.binding, ${syntax.bindings(inputs + w
   }
 //# else
 //# if op == "partition"
-//# for edge, position in [("before", "%first"), ("through", "%end")]
-  %${edge}_others = arith.subi ${position}, %${edge}0 : i64
-  %${edge}${sum_count} = arith.subi %${edge}_others, ${"%" ~ edge ~ "1" if sum_count == 2 else "%no_offset"} : i64
-//# endfor
+  %others = arith.subi %first, %before0 : i64
+  %before${sum_count} = arith.subi %others, ${"%before1" if sum_count == 2 else "%no_offset"} : i64
 //# endif
+  %all = arith.constant -1 : i64
+  %width = arith.constant 64 : i64
   %last = arith.subi %n, %one : i64
-  // Every item is stored at the next free place, and only a kept one moves that on, so there is no branch to
-  // mispredict. The loop ends on the tile's last kept item, before it could touch the next tile's places.
+  // Walking a mask's set bits mispredicts one branch for 64 items, and never touches those that are not kept.
 //# for part in range(sum_count + (op == "partition"))
-//# set is_mirrored = is_joined and part == 1
-  %limit${part} = arith.minsi %through${part}, %room${0 if is_joined else part} : i64
-  scf.while (%index = %first, %place = %before${part}) : (i64, i64) -> (i64, i64) {
-    %has_room = arith.cmpi slt, %place, %limit${part} : i64
-    %has_items = arith.cmpi slt, %index, %end : i64
-    %goes_on = arith.andi %has_room, %has_items : i1
-    scf.condition(%goes_on) %index, %place : i64, i64
-  } do {
-  ^bb0(%index: i64, %place: i64):
-    %terms:${sum_count} = ${terms_at}
-    %mirrored = arith.subi %last, %place : i64
+  scf.for %group = %first to %end step %width iter_args(%group_place = %before${part}) -> i64 : i64 {
+    %masks, %items = ${masks_of}
+//# for sum in range(sum_count)
+    %at${sum} = llvm.getelementptr %masks[${sum}] : (!global) -> !global, i64
+    %mask${sum} = llvm.load %at${sum} : !global -> i64
+//# endfor
+//# if part == sum_count
+    %missing = arith.subi %width, %items : i64
+    %present = arith.shrui %all, %missing : i64
+    %taken = arith.ori %mask0, %mask${sum_count - 1} : i64
+    %mask${part} = arith.xori %present, %taken : i64
+//# endif
+    %kept = math.ctpop %mask${part} : i64
+    %next_place = arith.addi %group_place, %kept : i64
+    %limit = arith.minsi %next_place, %room${0 if is_joined else part} : i64
+    scf.for %place = %group_place to %limit step %one iter_args(%bits = %mask${part}) -> i64 : i64 {
+      %bit = math.cttz %bits : i64
+      %index = arith.addi %group, %bit : i64
+      %mirrored = arith.subi %last, %place : i64
 //# for array in outputs if is_joined or array.part == part
 //# if op != "nonzero"
 //# set source = inputs[array.column]
-    %${array.name}_item = func.call @load_${source.name}(${source.view.names}, %index) : (${source.view.types}, i64) -> ${source.bits}
+      %${array.name}_item = func.call @load_${source.name}(${source.view.names}, %index) : (${source.view.types}, i64) -> ${source.bits}
 //# endif
-    func.call @store_${array.name}(${array.view.names}, ${"%mirrored" if is_mirrored else "%place"}, ${"%index" if op == "nonzero" else "%" ~ array.name ~ "_item"})
-        : (${array.view.types}, i64, ${array.value}) -> ()
+      func.call @store_${array.name}(${array.view.names}, ${"%mirrored" if is_joined and part else "%place"}, ${"%index" if op == "nonzero" else "%" ~ array.name ~ "_item"})
+          : (${array.view.types}, i64, ${array.value}) -> ()
 //# endfor
-//# if part < sum_count
-    %step = func.call @widen(%terms#${part}) : (!partial) -> !total
-//# else
-    %either = arith.ori %terms#0, %terms#${sum_count - 1} : !partial
-    %taken = func.call @widen(%either) : (!partial) -> !total
-    %step = arith.subi %one, %taken : i64
-//# endif
-    %next_index = arith.addi %index, %one : i64
-    %next_place = arith.addi %place, %step : i64
-    scf.yield %next_index, %next_place : i64, i64
+      %lower = arith.subi %bits, %one : i64
+      %later = arith.andi %bits, %lower : i64
+      scf.yield %later : i64
+    }
+    scf.yield %next_place : i64
   }
 //# endfor
   %is_last = arith.cmpi eq, %end, %n : i64

@@ -10,3 +10,4 @@
 !bytes = tensor<?xi8>
 #rolled = #llvm.loop_annotation<unroll = <disable = true>>
 #by_four = #llvm.loop_annotation<unroll = <count = 4 : i32>>
+#vectorized = #llvm.loop_annotation<vectorize = <disable = false>>

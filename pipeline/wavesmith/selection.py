@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple, ParamSpec
 
@@ -130,7 +130,7 @@ def _predicates_or_flags(op: str, predicates: tuple[str, ...], named: dict[str, 
     return predicates or ("flags",)
 
 
-_kernels: dict[Hashable, tuple[Spec, SelectKernel]] = {}
+_kernels: dict[tuple[Any, ...], tuple[Spec, SelectKernel]] = {}
 
 
 def _kernel_for(

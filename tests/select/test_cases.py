@@ -56,3 +56,8 @@ def test_strides_past_32_bits(place):
 def test_the_padding_of_a_last_tile_is_never_kept(place):
     """It repeats the last item, which passes this predicate."""
     assert run(place, ws.select, torch.tensor([-1, 5], dtype=torch.int32), "x > 0").tolist() == [5]
+
+
+@pytest.mark.parametrize("predicate, count", [("x < 0", 0), ("x >= 0", 300)])
+def test_a_predicate_that_the_compiler_can_decide(place, predicate, count):
+    assert run(place, ws.select, torch.ones(300, dtype=torch.uint8), predicate).tolist() == [1] * count

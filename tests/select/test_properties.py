@@ -160,3 +160,18 @@ def test_a_subnormal_is_not_zero_or_its_neighbour(place):
     x = torch.tensor([0, 1, 1, 2, 0, -(2**31)], dtype=torch.int32).view(torch.float32)
     assert run(place, ws.nonzero, x, flat=True).tolist() == [1, 2, 3]
     assert_same(run(place, ws.unique_consecutive, x), x[[0, 1, 3, 4]])
+
+
+@pytest.mark.parametrize(
+    "op, dtype, numbers",
+    [
+        ("three ways", np.int8, {"threads": 64, "items_per_thread": 7}),
+        ("cumsum", np.int16, {"threads": 192, "vector_bytes": 4, "status_bytes": 8, "back_off": 0}),
+        ("unique", np.int64, {"threads": 1024, "vector_bytes": 2}),
+    ],
+)
+def test_unusual_schedules(op, dtype, numbers):
+    function, arguments, options, _, answer = OPS[op]
+    x = signed_items(np.random.default_rng(6), 20_001, 0.5, dtype)
+    for device, schedule in (("sim:gfx942", numbers), ("cpu", {"items_per_thread": 77})):
+        assert_same(function(x, *arguments, **options, device=device, schedule=schedule), answer(x), device)

@@ -113,6 +113,7 @@ def _run(spec: Spec, schedule: Schedule) -> int:
 def _tiling(spec: Spec, target: Target, views: Views, schedule: Schedule) -> dict[str, Any]:
     status_words, span = 2 if spec.op == "cumsum" else 1, schedule.items_per_thread * target.wave_size
     is_cpu, sums = target.driver == "cpu", sum_count(spec)
+    mask_words = 0 if spec.op == "cumsum" else -(-span // 64)
     run, rows_in_flight = _run(spec, schedule), schedule.loads_in_flight // len(spec.arrays)
     # Ranking limits a kernel on bytes, so memory can run ahead. Wider items lose by asking for more than a batch.
     prefetched = span if widest_item(spec) == 1 else rows_in_flight * run * target.wave_size
@@ -138,7 +139,9 @@ def _tiling(spec: Spec, target: Target, views: Views, schedule: Schedule) -> dic
         "store_hint": "<nontemporal>" if schedule.nontemporal_stores else "",
         "status_words": status_words,
         "state_header_words": sums if is_cpu else _TICKET_WORDS,
-        "state_words_per_tile": sums if is_cpu else max(sums * status_words, schedule.status_bytes // 8),
+        "state_words_per_tile": sums * (1 + mask_words)
+        if is_cpu
+        else max(sums * status_words, schedule.status_bytes // 8),
     }
 
 
