@@ -28,10 +28,13 @@ def _fingerprint() -> str:
     from iree.runtime import version
 
     digest = hashlib.sha256(version.VERSION.encode())
-    folders = {shipped("mlir"): "*.mlir", shipped("transforms"): "*.mlir"}
-    for folder, pattern in (folders | {PACKAGE / part: "*.py" for part in ("bundle", "compiler", "ops")}).items():
-        for path in sorted(folder.rglob(pattern), key=Path.as_posix):
-            digest.update(path.read_text(encoding="utf-8").encode())
+    paths = [PACKAGE / "dtypes.py", PACKAGE / "targets.py"]
+    for part in ("mlir", "transforms"):
+        paths += sorted(shipped(part).rglob("*.mlir"), key=Path.as_posix)
+    for part in ("bundle", "compiler", "ops"):
+        paths += sorted((PACKAGE / part).rglob("*.py"), key=Path.as_posix)
+    for path in paths:
+        digest.update(path.read_text(encoding="utf-8").encode())
     return digest.hexdigest()
 
 

@@ -12,7 +12,7 @@ from wavesmith.dtypes import DTYPES, DType, Kind
 from wavesmith.errors import ArgumentError
 from wavesmith.runtime import arrays
 from wavesmith.runtime.arguments import bind, check_integer, check_output, check_type, outputs_of
-from wavesmith.runtime.devices import Device, Gpu, device_for
+from wavesmith.runtime.devices import Device, Gpu, SimulatedDevice, device_for
 from wavesmith.runtime.executor import BoundPlan
 from wavesmith.runtime.invocation import Argument, Buffer, Code, Invocation, Operand, Scalar, variants_for
 from wavesmith.runtime.views import ALIGNMENT, HOST, dense_strides
@@ -177,7 +177,8 @@ class _Call:
             dtype, shape = DTYPES[parameter.dtype], tuple(map(bound.value, result.shape))
             if slot >= invocation.first_allocation:
                 results.append(self._adapter.part_of(self._arrays[slot], offset, dtype, shape))
-                self._add(parameter.name, results[-1], "result")
+                if isinstance(self.device, SimulatedDevice):  # which checks that all of it is written
+                    self._add(parameter.name, results[-1], "result")
             else:  # the function hands one of its arguments back, or a part of one
                 results.append(_Within(self._operands[slot].view.address + offset, dtype, shape))
         self.device.by_plan([bound], self._operands)(self._addresses(), scalars, self._stream)
