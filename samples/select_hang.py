@@ -8,8 +8,8 @@ import numpy as np
 
 import wavesmith as ws
 
-x = np.random.default_rng(0).standard_normal(100_000, np.float32)
-crowded = ws.SimulatedDevice("gfx942", order="shuffled", resident=4)
+x = np.random.default_rng(0).standard_normal(50_000, np.float32)
+crowded = ws.SimulatedDevice("gfx942", order="shuffled", resident=3)
 
 for tile_order in ("block_id", "ticket"):
     try:

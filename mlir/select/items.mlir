@@ -1,4 +1,6 @@
 // What happens to one item. The GPU and the CPU share all of this.
+// An access names its alignment. Otherwise 8 bytes move as two halves, and ptxas turns the store of an f64's low
+// half into a conversion to an integer.
 
 //# for array in inputs
 // Item number %index, counted in row-major order.
@@ -16,7 +18,7 @@ func.func private @load_${array.name}(${array.view.declared}, %index: i64) -> ${
 //# else
   %at0 = llvm.getelementptr %${array.name}[%index] : (!global, i64) -> !global, ${array.bits}
 //# endif
-  %item = llvm.load %at0 : !global -> ${array.bits}
+  %item = llvm.load %at0 <alignment = ${array.size}> : !global -> ${array.bits}
   return %item : ${array.bits}
 }
 
@@ -60,13 +62,13 @@ func.func private @store_${array.name}(${array.view.declared}, %index: i64, %val
   %axis${axis} = arith.constant ${axis} : i64
   %across${axis} = arith.muli %axis${axis}, %${array.name}_stride1 : i64
   %at${axis} = llvm.getelementptr %at[%across${axis}] : (!global, i64) -> !global, i8
-  llvm.store ${"%place" ~ axis if axis else left}, %at${axis} ${store_hint} : i64, !global
+  llvm.store ${"%place" ~ axis if axis else left}, %at${axis} <alignment = ${array.size}${store_hint}> : i64, !global
 //# endfor
 //# else
 //# for line in rounding.lines
   ${line}
 //# endfor
-  llvm.store ${rounding.results[0]}, %at ${store_hint} : ${array.bits}, !global
+  llvm.store ${rounding.results[0]}, %at <alignment = ${array.size}${store_hint}> : ${array.bits}, !global
 //# endif
   return
 }
@@ -77,12 +79,12 @@ func.func private @store_${array.name}(${array.view.declared}, %index: i64, %val
 func.func private @store_counts(%count: !global, %n: i64${% for sum in sums %}, %total${loop.index0}: i64${% endfor %}) {
 //# for sum in sums
   %at${loop.index0} = llvm.getelementptr %count[${loop.index0}] : (!global) -> !global, i64
-  llvm.store %total${loop.index0}, %at${loop.index0} : i64, !global
+  llvm.store %total${loop.index0}, %at${loop.index0} <alignment = 8> : i64, !global
   %left${loop.index} = arith.subi ${"%n" if loop.first else "%left" ~ loop.index0}, %total${loop.index0} : i64
 //# endfor
 //# if count > sums | length
   %at_rest = llvm.getelementptr %count[${sums | length}] : (!global) -> !global, i64
-  llvm.store %left${sums | length}, %at_rest : i64, !global
+  llvm.store %left${sums | length}, %at_rest <alignment = 8> : i64, !global
 //# endif
   return
 }

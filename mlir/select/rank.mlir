@@ -86,7 +86,7 @@ func.func private @stage_row(%stage: !shared, %index: i64, %position: i32, %vali
 //# endfor
   %run = vector.from_elements %through${range(run) | join(", %through")} : vector<${run}x${partial}>
   %at = llvm.getelementptr %stage[%position] : (!shared, i32) -> !shared, !partial
-  llvm.store %run, %at : vector<${run}x${partial}>, !shared
+  llvm.store %run, %at <alignment = ${run * staged[0].size}> : vector<${run}x${partial}>, !shared
 //# else
   %back = arith.constant ${span - 1} : i32
   %span = arith.constant ${span} : i32
@@ -126,7 +126,7 @@ func.func private @stage_item(%stage: !shared, %slot: i32${% for column in stage
 //# for column in staged
   %column${loop.index0} = llvm.getelementptr %stage[${column.offset}] : (!shared) -> !shared, i8
   %at${loop.index0} = llvm.getelementptr %column${loop.index0}[%slot] : (!shared, i32) -> !shared, ${column.type}
-  llvm.store %${column.source}, %at${loop.index0} : ${column.type}, !shared
+  llvm.store %${column.source}, %at${loop.index0} <alignment = ${column.size}> : ${column.type}, !shared
 //# endfor
   return
 }

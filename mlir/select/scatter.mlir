@@ -8,7 +8,7 @@ func.func private @scatter_item_${array.name}(${array.view.declared}, %from: !sh
   %zero = arith.constant 0 : i32
   %slot = arith.${"subi" if array.reads_backward else "addi"} %zero, %item : i32
   %at = llvm.getelementptr %from[%slot] : (!shared, i32) -> !shared, ${column.type}
-  %staged = llvm.load %at : !shared -> ${column.type}
+  %staged = llvm.load %at <alignment = ${column.size}> : !shared -> ${column.type}
 //# if op == "nonzero"
   %position = arith.extui %staged : i16 to i64
   %value = arith.addi %start, %position : i64
@@ -74,7 +74,7 @@ func.func private @scatter_${array.name}(${array.view.declared}, %room: i64, %fr
     %packed = vector.shuffle %staged, %staged [${range(pack) | sort(reverse=array.reads_backward) | join(", ")}] : ${vector}, ${vector}
     %word = llvm.bitcast %packed : ${vector} to i32
     %to = llvm.getelementptr %target[%item] : (!global, i32) -> !global, ${array.bits}
-    llvm.store %word, %to ${store_hint} : i32, !global
+    llvm.store %word, %to <alignment = 4${store_hint}> : i32, !global
 //# endif
   } {loop_annotation = #by_four}
 //# if pack > 1

@@ -11,7 +11,7 @@ func.func @${name}_reset(%length: index, %state_binding: !stream.binding) {
   scf.if %exists {
     %word64 = arith.index_castui %word : index to i64
     %at = llvm.getelementptr %state[%word64] : (!global, i64) -> !global, i64
-    llvm.store %no_offset, %at : i64, !global
+    llvm.store %no_offset, %at <alignment = 8> : i64, !global
   }
   return
 }
@@ -106,7 +106,7 @@ func.func @${name}(%state_binding: !stream.binding, ${syntax.bindings(inputs + w
     %of_tile = func.call @sum_of_waves(%partials${sum}, %waves) : (!shared, i32) -> !total
     %earlier = func.call @look_back(%statuses, %tile, %of_tile) : (!global, i32, !total) -> !total
     scf.if %is_first_lane {
-      llvm.store %earlier, %earlier_slot${sum} : !total, !shared
+      llvm.store %earlier, %earlier_slot${sum} <alignment = 8> : !total, !shared
     }
   }
   %earlier_waves${sum} = func.call @sum_of_waves(%partials${sum}, %wave) : (!shared, i32) -> !total
@@ -114,7 +114,7 @@ func.func @${name}(%state_binding: !stream.binding, ${syntax.bindings(inputs + w
   gpu.barrier
 
 //# for sum in range(sums | length)
-  %earlier_tiles${sum} = llvm.load %earlier_slot${sum} : !shared -> !total
+  %earlier_tiles${sum} = llvm.load %earlier_slot${sum} <alignment = 8> : !shared -> !total
   %before${sum} = ${add} %earlier_tiles${sum}, %earlier_waves${sum} : !total
 //# if op == "partition"
   %rest_before${sum} = arith.subi ${"%rest_before0" if sum else "%first"}, %before${sum} : i64

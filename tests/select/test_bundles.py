@@ -23,12 +23,12 @@ scalars = { limit = "float" }
 op = "partition"
 layout = "joined"
 dtype = "i8"
-
+"""
+MORE_KERNELS = """
 [kernels.sums]
 op = "cumsum"
 dtype = "f16"
-"""
-MORE_KERNELS = """
+
 [kernels.thirds]
 op = "partition"
 where = ["x % 3 == 0", "x > limit"]
@@ -62,7 +62,7 @@ def bundle(tmp_path_factory):
 
 def test_verify_passes(bundle, capsys):
     assert not main(["verify", str(bundle)])
-    assert "6 ok, 0 failed" in capsys.readouterr().out
+    assert "4 ok, 0 failed" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("target", ["cpu", pytest.param("gfx950,gfx1030,gfx1201", marks=pytest.mark.full)])
@@ -71,8 +71,11 @@ def test_verify_passes_for_the_other_ops(tmp_path, target):
     assert not main(["verify", str(tmp_path / "more.wsb")])
 
 
-@pytest.mark.parametrize("name", ["above", "sums"])
-def test_verify_notices_a_wrong_item(bundle, name):
+@pytest.mark.parametrize("entry", ['op = "select"\nwhere = "x > 0"', 'op = "cumsum"'])
+def test_verify_notices_a_wrong_item(tmp_path, entry):
+    bundle = tmp_path / "one.wsb"
+    _compile(tmp_path, f'[kernels.k]\n{entry}\ndtype = "f16"', "cpu", "-o", bundle)
+
     def spoiled(kernel, **inputs):
         result = kernel(**inputs)
         result[5000:5001] += 8
@@ -80,7 +83,7 @@ def test_verify_notices_a_wrong_item(bundle, name):
 
     kernels = ws.load(bundle)
     cases = families.family("select").verify(
-        read_bundle(bundle), kernels.describe(name), partial(spoiled, kernels[name]), np.random.default_rng(0)
+        read_bundle(bundle), kernels.describe("k"), partial(spoiled, kernels["k"]), np.random.default_rng(0)
     )
     with pytest.raises(families.Mismatch, match=r"at \[5000\]"):
         list(cases)

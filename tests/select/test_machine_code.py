@@ -72,6 +72,14 @@ def test_status_words_have_device_scope_in_ptx():
     assert set(re.findall(r"ld\.\S*global\S*(?<!\.v2)\.b64", ptx)) == {"ld.relaxed.gpu.global.b64"}
 
 
+@pytest.mark.parametrize("spec", [{"op": "cumsum"}, {"op": "select", "where": "x + x > 1"}])
+def test_an_f64_is_never_stored_in_halves_in_ptx(spec):
+    """ptxas compiles a 32-bit store from a register that holds an f64 as a conversion to an integer."""
+    ptx = _build(spec_from(spec["op"], {**spec, "dtype": "f64"}), "cuda")
+    assert re.search(r"st\.global\.b64", ptx)
+    assert not re.search(r"st\.global\.b32|st\.shared\.b32\s+\[.*\], %rd", ptx)
+
+
 def test_the_prefetch_comes_before_the_ticket():
     ptx = _build(_SELECT, "cuda", prefetch=True)
     assert ptx.index("prefetch.global.L2") < ptx.index("atom.")

@@ -60,7 +60,7 @@ def test_lengths_around_every_edge(every_place, op, full):
 @pytest.mark.parametrize(
     "op, dtype",
     [
-        pytest.param(op, dtype, marks=[pytest.mark.full] * ((row + column) % 2))
+        pytest.param(op, dtype, marks=[pytest.mark.full] * (row % 4 != column))
         for row, op in enumerate(OPS)
         for column, dtype in enumerate((np.int8, np.int16, np.int64, np.int32))
     ],

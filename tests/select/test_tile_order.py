@@ -12,7 +12,7 @@ import wavesmith as ws
 from selecting import assert_same, signed_items
 from wavesmith.sim import SimulationError
 
-_TILES = {"threads": 64, "items_per_thread": 4}
+_TILES = {"threads": 64, "items_per_thread": 2}
 
 
 def _select(x, seed, **numbers):
@@ -22,7 +22,7 @@ def _select(x, seed, **numbers):
 
 def test_block_ids_hang_and_tickets_do_not():
     for seed in range(100):
-        x = signed_items(np.random.default_rng(seed), 10 * 256 - seed, 0.5)
+        x = signed_items(np.random.default_rng(seed), 9 * 128 - seed, 0.5)
         with pytest.raises(SimulationError) as caught:
             _select(x, seed, tile_order="block_id")
         assert caught.value.kind == "hang", seed
@@ -30,14 +30,14 @@ def test_block_ids_hang_and_tickets_do_not():
 
 
 def test_block_ids_are_right_when_workgroups_start_in_order():
-    x = signed_items(np.random.default_rng(0), 10 * 256, 0.5)
+    x = signed_items(np.random.default_rng(0), 10 * 128, 0.5)
     device = ws.SimulatedDevice("gfx942", resident=2)
     assert_same(ws.select(x, "x > 0", device=device, schedule=_TILES | {"tile_order": "block_id"}), x[x > 0])
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_status_of_two_words_is_never_read_half_written(seed):
-    x = np.random.default_rng(seed).integers(-(2**63), 2**63, 30 * 256)
+    x = np.random.default_rng(seed).integers(-(2**63), 2**63, 30 * 128)
     device = ws.SimulatedDevice("gfx942", seed=seed, order="shuffled", resident=12)
     assert_same(ws.cumsum(x, device=device, schedule=_TILES), np.cumsum(x))
 

@@ -45,6 +45,7 @@ class _Staged:
 
     source: str
     type: str
+    size: int
     offset: int
 
 
@@ -136,7 +137,7 @@ def _tiling(spec: Spec, target: Target, views: Views, schedule: Schedule) -> dic
         "back_off": schedule.back_off,
         "scope": "agent" if target.driver == "hip" else "device",
         "load_hint": ", nontemporal" if schedule.nontemporal_loads else "",
-        "store_hint": "<nontemporal>" if schedule.nontemporal_stores else "",
+        "store_hint": ", nontemporal" if schedule.nontemporal_stores else "",
         "status_words": status_words,
         "state_header_words": sums if is_cpu else _TICKET_WORDS,
         "state_words_per_tile": sums * (1 + mask_words)
@@ -159,6 +160,7 @@ def _operands(spec: Spec, target: Target, views: Views, schedule: Schedule) -> d
         _Staged(
             "where" if spec.op == "nonzero" else f"in{i}",
             partial if spec.op == "cumsum" else f"i{8 * size}",
+            size,
             slots * sum(sizes[:i]),
         )
         for i, size in enumerate(sizes)

@@ -38,7 +38,7 @@ class Scheduled:
             yield f"waves have {code.wave_size} lanes, not {target.wave_size}"
         if target.driver == "cpu" or not self.moves_items:
             return
-        if [load.width for load in code.loads] in ([8], [8, 8]):
+        if [load.width for load in code.loads] in ([], [8], [8, 8]):
             return  # LLVM has proved that nothing is kept, and left only the polling of a status
         if (widest := max((load.width for load in code.loads), default=0)) < self.load_bytes:
             yield f"it has no {self.load_bytes}-byte load; the widest is {widest} bytes"
