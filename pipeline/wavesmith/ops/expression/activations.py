@@ -39,23 +39,31 @@ def _boosted_erfc(a: Value, scale_squared: float) -> Value:
     t = (a - pivot) / (a + pivot)
     smooth = polynomial(t, [c / scale for c in _SCALED_ERFC[a.type]]) / (a + pivot)
     square = a * a
-    return smooth * boosted_exp(square * -scale_squared, fma(a, a, -square) * -scale_squared)
+    return boosted_exp(square * -scale_squared, fma(a, a, -square) * -scale_squared, smooth)
+
+
+def _erf_over_x(x: Value, scale: float = 1, factor: float = 1) -> Value:
+    """factor * erf(x * scale) / x, for |x * scale| under 0.875."""
+    terms = range(10 if x.type == "f32" else 18)
+    lead = factor * 2 / math.sqrt(math.pi)
+    return polynomial(
+        x * x, [lead * (-1) ** k * scale ** (2 * k + 1) / (math.factorial(k) * (2 * k + 1)) for k in terms]
+    )
 
 
 def erfc(x: Value) -> Value:
     tail = _boosted_erfc(abs(x), 1) * (1 / BOOST)
-    return where(x < 0, 2 - tail, tail)
+    return where(abs(x) < 0.5, fma(-x, _erf_over_x(x), 1), where(x < 0, 2 - tail, tail))
 
 
 def erf(x: Value) -> Value:
-    terms = 10 if x.type == "f32" else 18
-    series = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(terms)]
-    return where(abs(x) < 0.875, x * polynomial(x * x, series), copysign(1 - erfc(abs(x)), x))
+    return where(abs(x) < 0.875, x * _erf_over_x(x), copysign(fma(_boosted_erfc(abs(x), 1), -1 / BOOST, 1), x))
 
 
 def gelu(x: Value) -> Value:
     tail = _boosted_erfc(abs(x), 0.5)
-    return where(x < 0, (x * tail) * (0.5 / BOOST), x * fma(tail, -0.5 / BOOST, 1))
+    far = where(x < 0, (x * tail) * (0.5 / BOOST), x * fma(tail, -0.5 / BOOST, 1))
+    return where(abs(x) < 0.75, x * fma(x, _erf_over_x(x, math.sqrt(0.5), 0.5), 0.5), far)
 
 
 def _times_sigmoid(factor: Value, x: Value, decay: Value) -> Value:

@@ -106,10 +106,12 @@ def exp(x: Value, tail: Value | None = None) -> Value:
 BOOST = 2.0**96
 
 
-def boosted_exp(x: Value, tail: Value | None = None) -> Value:
-    """exp(x + tail) * BOOST for x <= 0. Where exp itself is subnormal, this still has all its digits."""
+def boosted_exp(x: Value, tail: Value | None = None, factor: Operand = 1) -> Value:
+    """factor * exp(x + tail) * BOOST for x <= 0. Where exp itself is subnormal, this still has all its digits."""
     p, exponent = _split_exp(x, tail)
-    return where(x < (FORMATS[x.type].lowest_power - 16) * LN2, 0, (1 + p) * _power_of_two(exponent + 96))
+    return where(
+        x < (FORMATS[x.type].lowest_power - 16) * LN2, 0, fma(p, factor, factor) * _power_of_two(exponent + 96)
+    )
 
 
 def exp2(x: Value) -> Value:
