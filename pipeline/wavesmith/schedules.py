@@ -97,7 +97,9 @@ def _read_schedule_file(path: Path) -> dict[tuple[str, str], Numbers]:
 
 
 def check_format(found: object, newest: int, path: Path) -> None:
-    if type(found) is not int or not 1 <= found <= newest:
+    if type(found) is not int:
+        raise SpecError(f"{path}: format must be a whole number with no quotes, not {found!r}")
+    if not 1 <= found <= newest:
         raise SpecError(f"{path} has format {found!r}, and this wavesmith reads up to {newest}")
 
 

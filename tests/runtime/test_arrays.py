@@ -1,6 +1,8 @@
 """The kinds of array that a call takes, and what it refuses."""
 
+import copy
 import multiprocessing
+import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -147,6 +149,12 @@ def test_several_threads_share_one_new_kernel():
     kernel, x = ws.elementwise("x * n + 17"), np.arange(300_000)
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(lambda n: np.array_equal(kernel(x[n:], n), x[n:] * n + 17), range(64)))
+
+
+def test_a_used_kernel_can_be_copied_and_pickled():
+    ws.add(X, X)
+    for clone in (copy.deepcopy(ws.add), pickle.loads(pickle.dumps(ws.add))):
+        np.testing.assert_array_equal(clone(X, X), 2 * X)
 
 
 def large_sum():

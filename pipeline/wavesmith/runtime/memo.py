@@ -20,6 +20,10 @@ class Memo(Generic[Remembered]):
         self._entries: dict[Hashable, _Entry[Remembered]] = {}
         self._latest: _Entry[Remembered] | None = None
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A copy starts empty: what is remembered holds this process's driver handles."""
+        return Memo, ()
+
     def latest(self, values: Sequence[Any], options: Hashable) -> Found[Remembered] | None:
         """The quick way, for a call like the one before it."""
         if self._latest is None:
