@@ -41,6 +41,7 @@ from wavesmith.functions import (
     where,
 )
 from wavesmith.jit import elementwise
+from wavesmith.quantization import Quantized, dequantize, quantize
 from wavesmith.runtime.devices import SimulatedDevice
 from wavesmith.runtime.loading import load
 
@@ -49,6 +50,7 @@ __all__ = [
     "BundleError",
     "CompileError",
     "DeviceError",
+    "Quantized",
     "SimulatedDevice",
     "SpecError",
     "WavesmithError",
@@ -61,6 +63,7 @@ __all__ = [
     "cast",
     "clamp",
     "cos",
+    "dequantize",
     "div",
     "elementwise",
     "eq",
@@ -81,6 +84,7 @@ __all__ = [
     "ne",
     "neg",
     "pow",
+    "quantize",
     "relu",
     "remainder",
     "rsqrt",

@@ -103,6 +103,8 @@ def check_format(found: object, newest: int, path: Path) -> None:
 
 @cache
 def _defaults(target_name: str, family: str) -> Numbers:
+    if family == "quantize":
+        return _read_schedule_file(shipped("transforms/quantize.toml"))[target_name, family]
     return _read_schedule_file(shipped(f"transforms/targets/{target_name}.toml"))["", family]
 
 

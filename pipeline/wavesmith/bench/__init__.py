@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from wavesmith.errors import WavesmithError
 
-SUITES = ("elementwise", "startup", "simulator")
+SUITES = ("elementwise", "quantize", "startup", "simulator")
 
 
 class Unavailable(WavesmithError):

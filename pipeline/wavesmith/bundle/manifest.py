@@ -8,7 +8,11 @@ from msgspec import Struct, structs
 from wavesmith.bundle.plan import Plan
 
 FORMAT = 1
-FAMILIES = ("elementwise", "program")  # each has a module of its name in wavesmith.runtime and wavesmith.families
+FAMILIES = (
+    "elementwise",
+    "quantize",
+    "program",
+)  # each has a module of its name in wavesmith.runtime and wavesmith.families
 
 # How an array's innermost dimension is read or written.
 # stream: consecutive, and no element twice. cached: consecutive. splat: one value. strided: any step.
