@@ -1,0 +1,1 @@
+"""Blockwise quantization: each block of values becomes small codes and one scale."""

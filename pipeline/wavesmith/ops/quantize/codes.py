@@ -1,0 +1,143 @@
+"""The arithmetic of one value and of one scale, as the bodies of the payload's linalg ops.
+
+Subnormal f32 numbers count as zero. The CPU cannot do otherwise, and every device must give the same bytes.
+"""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+from wavesmith.bundle.quantization import TABLE_LENGTH, Format, Spec
+from wavesmith.dtypes import DTYPES, F16
+from wavesmith.ops.expression.conversions import to_storage
+from wavesmith.ops.expression.values import Value, at_least, at_most, copysign, fma, is_nan, polynomial, where
+from wavesmith.ops.quantize.tables import DECADES, largest_element
+
+SMALLEST_NORMAL = 2.0**-126
+_NAN_EXPONENT = 0xFF
+_PAST_INFINITY = 0xFFFFFF  # added to a float's doubled bits, this makes just the NaNs wrap around
+# Curves that pass within 0.4 of k at boundary k, lowest power first.
+_NF4_CURVE, _FP4_CURVE = (6.6, 11.4, 0.5, -4.2), (0.0, 11.6, -5.3)
+
+
+def look_up(index: Value) -> Value:
+    return index.body.emit(f"tensor.extract %table[{index.to('index_castui', 'index').name}] : tensor<?xf32>", "f32")
+
+
+def _flushed(x: Value, factor: Value | float = 1.0) -> Value:
+    """Times `factor`. Multiplying keeps the sign of zero, and NaN."""
+    return x * where(abs(x) >= SMALLEST_NORMAL, x.like(factor), 0.0)
+
+
+def key_of_zero(form: Format) -> int:
+    return 0 if form.is_microscaled else _PAST_INFINITY
+
+
+def magnitude_key(x: Value, form: Format) -> Value:
+    """An unsigned integer in the order of |x|. NaN comes last for MX, and for the rest before zero."""
+    return (x.reinterpret() << 1) + key_of_zero(form)
+
+
+def block_scale(key: Value, spec: Spec) -> tuple[Value, Value, Value]:
+    """From a block's largest key: its stored scale, and two factors that bring its values into the codes' range."""
+    form = spec.format
+    if form.is_microscaled:
+        exponent = key.apply("arith.shrui", 24)
+        shared = (exponent - int(math.log2(largest_element(form)))).apply("arith.maxsi", 0)
+        is_finite = exponent < _NAN_EXPONENT
+        factor = where(is_finite, ((254 - shared) << 23).reinterpret(), math.nan)
+        return where(is_finite, shared, _NAN_EXPONENT).to("trunci", "i8"), factor.like(1.0), factor
+    bits = (key - _PAST_INFINITY).apply("arith.shrui", 1)
+    is_zero = bits < 1 << 23
+    absmax = where(is_zero, 0, bits).reinterpret()
+    # The reciprocal of a huge scale would be subnormal.
+    shrink = absmax.like(1.0) if spec.dtype is F16 else where(absmax > 2.0**126, absmax.like(0.25), 1.0)
+    # bitsandbytes gives a block of zeros the codes of 0 / 0.
+    return absmax, shrink, where(is_zero, 0.0 if form.fp8 else math.nan, 1.0 / (absmax * shrink))
+
+
+def encode(x: Value, shrink: Value, factor: Value, spec: Spec) -> Value:
+    scaled = (x if spec.dtype is F16 else _flushed(x, shrink)) * factor
+    if spec.has_table:
+        return _search(scaled)
+    by_rank = _BY_RANK.get(spec.format.name)
+    return by_rank(scaled) if by_rank else _small_float(scaled, spec.format)
+
+
+def _rank(x: Value, position: Value, length: int) -> Value:
+    """The boundaries below x. Rounded, `position` names one of the two around x, so one comparison settles it."""
+    nearest = (position + 1.5 * 2**23).reinterpret() & (length - 1)
+    return nearest + (x > look_up(nearest)).to("extui", "i32")
+
+
+def _nf4(scaled: Value) -> Value:
+    x = scaled.apply("arith.maxnumf", -1.0)  # NaN takes code 0
+    return _rank(x, polynomial(x, _NF4_CURVE), 16)
+
+
+def _fp4(scaled: Value) -> Value:
+    magnitude = abs(scaled).apply("arith.maxnumf", 0.0)
+    rank = _rank(magnitude, magnitude * polynomial(magnitude, _FP4_CURVE[1:]), 8)
+    # By size, the codes run 0, 1, 6, 7, 4, 5, 2, 3.
+    return (rank ^ ((rank & 2) << 1)) | where(scaled <= -SMALLEST_NORMAL, rank.like(8), 0)
+
+
+def _dynamic(scaled: Value) -> Value:
+    x = scaled.apply("arith.maxnumf", -0.99)  # still code 0, which NaN takes too
+    # Levels are evenly spaced within a decade and sparser in each than in the last, so the lowest line is the right one.
+    lines = [
+        fma(abs(x), 2**decade / 0.9 * 10.0 ** (DECADES - 1 - decade), 2**decade * 8 / 9 - 0.5).reinterpret()
+        for decade in range(DECADES)
+    ]
+    from_zero = reduce(lambda a, b: a.apply("arith.minsi", b), lines).reinterpret()
+    return _rank(x, copysign(from_zero, x) + 126.5, TABLE_LENGTH)
+
+
+_BY_RANK: dict[str, Callable[[Value], Value]] = {"nf4": _nf4, "fp4": _fp4, "int8": _dynamic}
+
+
+def _search(x: Value) -> Value:
+    """In the caller's ascending levels: bisect to an even code, which keeps a tie with either neighbour."""
+    even = x.body.constant(0, "i32")
+    for step in (128, 64, 32, 16, 8, 4, 2):
+        even = where(x > look_up(even + (step - 1)), even + step, even)
+    level = look_up(even)
+    is_above = x > level
+    neighbour = where(is_above, even + 1, (even - 1).apply("arith.maxsi", 0))
+    middle = (level + look_up(neighbour)) * 0.5
+    return where(where(is_above, x > middle, x < middle), neighbour, even)
+
+
+def _small_float(scaled: Value, form: Format) -> Value:
+    limit = largest_element(form)
+    x = at_most(at_least(scaled if form.is_microscaled else scaled * limit, -limit), limit)
+    code = to_storage(x, DTYPES[form.fp8]).to("extui", "i32") if form.fp8 else _e2m1(x)
+    # Devices disagree on a NaN's sign. An MX block says NaN with its scale alone.
+    return where(is_nan(scaled), 0 if form.is_microscaled else 0x80 if "fnuz" in form.fp8 else 0x7F, code)
+
+
+def _e2m1(x: Value) -> Value:
+    bits = abs(x).reinterpret()
+    normal = (bits + ((bits >> 22) & 1) + ((1 << 21) - 1 - (126 << 23))) >> 22
+    halves = (abs(x) + 2.0**22).reinterpret() & 7  # the adder rounds to a multiple of 0.5
+    return where(abs(x) < 1.0, halves, normal) | ((x.reinterpret() >> 28) & 8)
+
+
+def read_scale(stored: Value, form: Format) -> tuple[Value, Value]:
+    """Two factors whose product is the scale, because MX's smallest one is subnormal."""
+    if not form.is_microscaled:
+        return stored.like(1.0), _flushed(stored)
+    exponent = stored.to("extui", "i32")
+    power = where(exponent.equals(_NAN_EXPONENT), math.nan, (exponent.apply("arith.maxsi", 1) << 23).reinterpret())
+    return where(exponent.equals(0), power.like(0.5), 1.0), power
+
+
+def read_nested_scale(code: Value, outer: Value, offset: Value) -> tuple[Value, Value]:
+    # Flushing also keeps the product and the sum from fusing, which would round once where bitsandbytes rounds twice.
+    return outer.like(1.0), _flushed(_flushed(look_up(code.to("extui", "i32")) * _flushed(outer)) + _flushed(offset))
+
+
+def decode(code: Value, shrink: Value, scale: Value, spec: Spec) -> Value:
+    value = look_up(code) * shrink * scale
+    # Flushing also keeps AMD's mixed-precision multiply from rounding straight to f16.
+    return to_storage(_flushed(value), spec.dtype)

@@ -1,0 +1,103 @@
+"""What the kernels must give, bit for bit, in plain NumPy."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wavesmith.bundle.quantization import FORMATS, MEAN_FAN_IN, NESTED_BLOCK, Format, Spec
+from wavesmith.dtypes import F32
+from wavesmith.ops.quantize import tables
+from wavesmith.ops.quantize.codes import SMALLEST_NORMAL
+
+Array = NDArray[Any]
+_SCALES = Spec("quantize", FORMATS["int8"], F32, NESTED_BLOCK)
+_FP4_BY_SIZE = np.argsort(tables.levels(FORMATS["fp4"])[:8])
+
+
+def _flushed(x: Array) -> Array:
+    return np.where(np.abs(x) < SMALLEST_NORMAL, np.copysign(np.zeros_like(x), x), x)
+
+
+def _in_rows(x: Array, length: int) -> Array:
+    return np.pad(x, (0, -x.size % length)).reshape(-1, length)
+
+
+def _nearest(scaled: Array, table: Array) -> Array:
+    below = np.searchsorted(table[1:-1], scaled)
+    middle = (table[below] + table[below + 1]) / np.float32(2)
+    is_nearer_above = np.where(below % 2, scaled >= middle, (scaled > middle) & (scaled > table[below]))
+    return np.where(np.isnan(scaled), 0, below + is_nearer_above)
+
+
+def _codes(scaled: Array, form: Format, table: Array | None) -> Array:
+    if form.name == "int8":
+        return _nearest(scaled, tables.levels(form) if table is None else table)
+    if form.name == "nf4":
+        return np.where(np.isnan(scaled), 0, np.searchsorted(tables.boundaries(form), scaled))
+    if form.name == "fp4":
+        rank = np.searchsorted(tables.boundaries(form), np.abs(np.nan_to_num(scaled)))
+        return np.asarray(_FP4_BY_SIZE[rank] + 8 * (_flushed(scaled) < 0))
+    limit, element = np.float32(tables.largest_element(form)), tables.element_type(form)
+    codes = np.clip(scaled if form.is_microscaled else scaled * limit, -limit, limit).astype(element).view(np.uint8)
+    return np.where(np.isnan(scaled), 0 if form.is_microscaled else 0x80 if "fnuz" in form.fp8 else 0x7F, codes)
+
+
+def _mean(scales: Array) -> Array:
+    while True:
+        count = max(1, -(-scales.size // MEAN_FAN_IN))
+        sums = sum(_in_rows(scales.astype(np.float64), count), np.zeros(count))
+        scales = _flushed(sums * count / max(scales.size, 1)).astype(np.float32)
+        if count == 1:
+            return scales.reshape(())
+
+
+@np.errstate(all="ignore")
+def quantize(x: Array, spec: Spec, table: Array | None = None) -> dict[str, Array]:
+    form = spec.format
+    blocks = _flushed(_in_rows(x.astype(np.float32).ravel(), spec.block_size))
+    if form.is_microscaled:
+        largest = np.abs(blocks).max(axis=1)
+        headroom = np.frexp(tables.largest_element(form))[1]
+        exponent = np.where(largest > 0, np.maximum(np.frexp(largest)[1] - headroom, -127), -127)
+        absmax = np.where(np.isfinite(largest), exponent + 127, 0xFF).astype(np.uint8)
+        scaled = np.where(np.isfinite(largest)[:, None], np.ldexp(blocks, -exponent[:, None]), np.nan)
+    else:
+        absmax = np.where(np.isnan(blocks), 0, np.abs(blocks)).max(axis=1)
+        shrink = np.where(absmax > 2.0**126, np.float32(0.25), np.float32(1))
+        factor = np.where(absmax > 0, 1 / (absmax * shrink), 0 if form.fp8 else np.nan)
+        scaled = blocks * shrink[:, None] * factor[:, None]
+    codes = _codes(scaled.ravel(), form, table).astype(np.uint8)
+    if form.bits == 4:
+        first, second = codes[::2], codes[1::2]
+        codes = first | second << 4 if form.is_microscaled else first << 4 | second
+    _, shape = spec.parts(x.size)["data"]
+    parts = {"data": codes[: shape[0]].reshape(shape), "absmax": absmax}
+    if spec.nested:
+        offset = _mean(absmax)
+        inner = quantize(absmax - offset, _SCALES)
+        parts |= {"absmax": inner["data"], "nested_absmax": inner["absmax"], "nested_offset": offset}
+    return parts
+
+
+def unpack(data: Array, form: Format) -> Array:
+    """A code for each value, and one more after an odd number of 4-bit ones."""
+    if form.bits == 8:
+        return data.ravel()
+    nibbles = [data.ravel() >> 4, data.ravel() & 15]
+    return np.stack(nibbles[::-1] if form.is_microscaled else nibbles, axis=1).ravel()
+
+
+@np.errstate(all="ignore")
+def dequantize(parts: Mapping[str, Array], count: int, spec: Spec) -> Array:
+    form, scales = spec.format, parts["absmax"].ravel()
+    if spec.nested:
+        outer = _flushed(parts["nested_absmax"]).repeat(NESTED_BLOCK)[: scales.size]
+        scales = _flushed(tables.levels(_SCALES.format)[scales] * outer) + _flushed(parts["nested_offset"])
+    if form.is_microscaled:
+        scales = np.where(scales == 0xFF, np.nan, np.ldexp(np.float32(1), scales.astype(np.int32) - 127))
+    else:
+        scales = _flushed(scales)
+    levels = parts.get("table", tables.levels(form))[unpack(parts["data"], form)[:count]]
+    return _flushed(levels * scales.repeat(spec.block_size)[:count]).astype(spec.dtype.numpy)

@@ -1,0 +1,186 @@
+"""Quantize and dequantize arrays, with kernels that are compiled on first use."""
+
+import os
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from wavesmith import cache
+from wavesmith.bundle.manifest import Bundle
+from wavesmith.bundle.quantization import Spec
+from wavesmith.dtypes import DType
+from wavesmith.errors import ArgumentError
+from wavesmith.jit import elementwise
+from wavesmith.ops.quantize.schedule import Schedule
+from wavesmith.quantized import Quantized, dtype_from
+from wavesmith.runtime import arrays
+from wavesmith.runtime.invocation import Code, variants_for
+from wavesmith.runtime.quantize import open_kernel
+from wavesmith.runtime.quantize.kernel import QuantizeKernel, adopt_arrays, needs_stand_in
+from wavesmith.runtime.views import View
+from wavesmith.schedules import Overrides, numbers_for, overrides_from
+from wavesmith.targets import Target, find_target
+
+__all__ = ["Quantized", "dequantize", "quantize"]
+
+ScheduleOption = Mapping[str, int | bool] | str | os.PathLike[str] | None
+TransformOption = str | os.PathLike[str] | None
+_COPY = elementwise("x")
+_kernels: dict[Hashable, QuantizeKernel] = {}
+
+
+def quantize_schedule(target: Target, overrides: Overrides) -> Schedule:
+    schedule = Schedule(**numbers_for("quantize", target, overrides)[0])
+    schedule.check(target)
+    return schedule
+
+
+def cache_path(spec: Spec, target: Target, overrides: Overrides, with_copies: bool) -> Path:
+    script = overrides.script and overrides.script.text
+    return cache.path_for(target, spec, quantize_schedule(target, overrides), script, with_copies)
+
+
+def _code_for(spec: Spec, overrides: Overrides, target: Target) -> list[Code]:
+    def build() -> Bundle:
+        from wavesmith.compiler import iree
+        from wavesmith.compiler.quantize import compile_quantize
+
+        schedule = quantize_schedule(target, overrides)
+        return compile_quantize(spec.op, spec, target, schedule, overrides, iree.Options(), with_copies=False)
+
+    lean, whole = (cache_path(spec, target, overrides, with_copies) for with_copies in (False, True))
+    bundle = cache.obtain(lean, build, f"{spec} for {target.name}", instead=whole)
+    return variants_for(bundle, bundle.manifest.kernels[0], target)
+
+
+def _copier(spec: Spec, overrides: Overrides, dtype: DType, target: Target) -> Any:
+    """An entry that `wavesmith compile --cache` wrote brings its own copies, for a machine with no compiler."""
+    bundle = _code_for(spec, overrides, target)[0].bundle
+    kernel = bundle.manifest.kernels[0]
+    has_copies = any(variant.function.startswith("copy_") for variant in kernel.variants)
+    return open_kernel(bundle, kernel, None).copier(dtype, target) if has_copies else _COPY
+
+
+def _kernel(spec: Spec, schedule: ScheduleOption, transform: TransformOption) -> QuantizeKernel:
+    overrides = overrides_from("quantize", schedule, transform)
+    key = spec, repr(overrides.tables), overrides.script
+    if key not in _kernels:
+        sources = partial(_code_for, spec, overrides), partial(_copier, spec, overrides)
+        _kernels[key] = QuantizeKernel(spec.op, spec, *sources)
+    return _kernels[key]
+
+
+def _view(name: str, array: Any) -> View:
+    (adopted,) = adopt_arrays([name], [array], None)
+    arrays.adapter_of(adopted).probe(adopted)  # refuses a sparse tensor by name
+    return arrays.view_of(adopted)
+
+
+def _precompile(kernel: QuantizeKernel, target_name: str, operands: Sequence[Any]) -> None:
+    target = find_target(target_name)
+    kernel.code_for(target)
+    for slot, (name, array) in enumerate(zip(kernel.names, operands, strict=False)):
+        if needs_stand_in(name, view := _view(name, array), target):
+            dense = arrays.empty_on_host(view.dtype, view.shape)
+            source, result = (array, dense) if slot < kernel.input_count else (dense, array)
+            _COPY.precompile(target_name, source, out=result)
+
+
+class _Quantize:
+    def __call__(
+        self,
+        x: Any,
+        format: str = "nf4",
+        block_size: int | None = None,
+        *,
+        nested: bool = False,
+        table: Any = None,
+        out: Quantized | None = None,
+        device: Any = None,
+        stream: Any = None,
+        launcher: str | None = None,
+        schedule: ScheduleOption = None,
+        transform: TransformOption = None,
+    ) -> Quantized:
+        """Each block of `x` as codes and one scale. `nested` quantizes the scales too. See docs/quantize.md."""
+        kernel, inputs, results, shape = self._bind(x, format, block_size, nested, table, out, schedule, transform)
+        spec, parts = kernel.spec, kernel.run(inputs, None, results or None, device, stream, launcher)
+        named = dict(zip(kernel.names[kernel.input_count :], parts, strict=True))
+        return Quantized(spec.format.name, spec.block_size, shape, spec.dtype.name, **named, table=table)
+
+    def precompile(
+        self,
+        target: str,
+        /,
+        x: Any,
+        format: str = "nf4",
+        block_size: int | None = None,
+        *,
+        nested: bool = False,
+        table: Any = None,
+        out: Quantized | None = None,
+        schedule: ScheduleOption = None,
+        transform: TransformOption = None,
+    ) -> None:
+        """Fill the disk cache with what this call would need on `target`. The arrays may be anywhere."""
+        kernel, inputs, results, _ = self._bind(x, format, block_size, nested, table, out, schedule, transform)
+        _precompile(kernel, target, (*inputs, *results))
+
+    def _bind(
+        self, x: Any, format: str, block_size: int | None, nested: bool, table: Any, out: Any, *options: Any
+    ) -> tuple[QuantizeKernel, list[Any], list[Any], tuple[int, ...]]:
+        view = _view("x", x)
+        spec = Spec.of("quantize", format, view.dtype, block_size, nested, table is not None)
+        if out is not None and not isinstance(out, Quantized):
+            raise ArgumentError(f"out= takes a Quantized, not {type(out).__name__}")
+        if out is not None and (replace(out.spec, op="quantize"), out.shape) != (spec, view.shape):
+            raise ArgumentError(f"out= is {out!r}, which cannot take {spec} of shape {view.shape}")
+        results = [] if out is None else [array for name, array in out.arrays.items() if name != "table"]
+        return _kernel(spec, *options), [x] if table is None else [x, table], results, view.shape
+
+
+class _Dequantize:
+    def __call__(
+        self,
+        quantized: Quantized,
+        *,
+        dtype: Any = None,
+        out: Any = None,
+        device: Any = None,
+        stream: Any = None,
+        launcher: str | None = None,
+        schedule: ScheduleOption = None,
+        transform: TransformOption = None,
+    ) -> Any:
+        """The values again, in their shape. Their type is `dtype`, or that of `out`, or the one they had."""
+        kernel = self._bind(quantized, dtype, out, schedule, transform)
+        return kernel.run(list(quantized.arrays.values()), quantized.shape, out, device, stream, launcher)[0]
+
+    def precompile(
+        self,
+        target: str,
+        /,
+        quantized: Quantized,
+        *,
+        dtype: Any = None,
+        out: Any = None,
+        schedule: ScheduleOption = None,
+        transform: TransformOption = None,
+    ) -> None:
+        """Fill the disk cache with what this call would need on `target`. The arrays may be anywhere."""
+        kernel = self._bind(quantized, dtype, out, schedule, transform)
+        _precompile(kernel, target, [*quantized.arrays.values(), *([] if out is None else [out])])
+
+    def _bind(self, quantized: Any, dtype: Any, out: Any, *options: Any) -> QuantizeKernel:
+        if not isinstance(quantized, Quantized):
+            raise ArgumentError(f"dequantize takes a Quantized, not {type(quantized).__name__}")
+        spec = quantized.spec
+        if dtype is not None or out is not None:
+            wanted = _view("out", out).dtype if dtype is None else dtype_from(dtype)
+            spec = Spec.of(spec.op, spec.format.name, wanted, spec.block_size, spec.nested, spec.has_table)
+        return _kernel(spec, *options)
+
+
+quantize, dequantize = _Quantize(), _Dequantize()

@@ -1,0 +1,227 @@
+"""Check a call's arrays, and give the dense kernels dense stand-ins for those that are views."""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from wavesmith.bundle.quantization import TABLE_LENGTH, Spec
+from wavesmith.dtypes import F32, DType
+from wavesmith.errors import ArgumentError
+from wavesmith.runtime import arrays
+from wavesmith.runtime.arguments import bind, check_output, check_type, outputs_of
+from wavesmith.runtime.arrays import ADAPTERS
+from wavesmith.runtime.devices import Gpu, device_for
+from wavesmith.runtime.elementwise import _remember
+from wavesmith.runtime.executor import BoundPlan
+from wavesmith.runtime.invocation import Code, Operand, Run
+from wavesmith.runtime.quantize.invocations import plan_invocations, scratch_lengths
+from wavesmith.runtime.views import HOST, View, dense_strides
+from wavesmith.targets import Target
+
+_VECTOR_BYTES = 16
+
+
+def adopt_arrays(names: Sequence[str], values: Sequence[Any], stream: int | None) -> Sequence[Any]:
+    if all(type(value) in ADAPTERS for value in values):
+        return values
+    adopted = arrays.adopt(names, values, stream)
+    for name, value in zip(names, adopted, strict=True):
+        if type(value) not in ADAPTERS:
+            raise ArgumentError(f"{name} must be an array, not a number")
+    return adopted
+
+
+def needs_stand_in(name: str, view: View, target: Target) -> bool:
+    is_misaligned = target.needs_aligned_vectors and name in ("x", "data") and view.address % _VECTOR_BYTES
+    return bool(view.size and (is_misaligned or not view.is_contiguous))
+
+
+class QuantizeKernel:
+    """Takes `x` and gives its quantized arrays, or takes those and `count` and gives `x`."""
+
+    def __init__(
+        self,
+        label: str,
+        spec: Spec,
+        code_for: Callable[[Target], list[Code]],
+        copier: Callable[[DType, Target], Callable[..., Any]],
+        device: Any = None,
+    ) -> None:
+        self.label, self.spec, self.code_for, self.copier, self._device = label, spec, code_for, copier, device
+        inputs, outputs = spec.signature()
+        self.parameters = [each for each in inputs + outputs if not each.is_scalar]
+        self.names = [each.name for each in self.parameters]
+        self.input_count = len(self.names) - len(outputs)
+        self._input_names = [each.name for each in inputs]
+        self._calls: dict[Hashable, _Call] = {}
+        self._leaders: dict[Hashable, int] = {}
+
+    def __repr__(self) -> str:
+        return f"<wavesmith kernel {self.label} of {', '.join(self._input_names)}>"
+
+    def __call__(
+        self, /, *args: Any, out: Any = None, device: Any = None, stream: Any = None, launcher: Any = None, **named: Any
+    ) -> Any:
+        values = bind(self.label, self._input_names, args, named)
+        shape = None
+        if self.spec.op == "dequantize":
+            *_, count = values
+            if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 0:
+                raise ArgumentError(f"count is the number of values, not {count!r:.40}")
+            values, shape = values[:-1], (int(count),)
+        results = self.run(values, shape, out, self._device if device is None else device, stream, launcher)
+        return results[0] if len(results) == 1 else results
+
+    def run(
+        self, inputs: Sequence[Any], shape: tuple[int, ...] | None, out: Any, device: Any, stream: Any, launcher: Any
+    ) -> tuple[Any, ...]:
+        """`shape` is that of the values to dequantize."""
+        stream = None if stream is None else arrays.stream_handle(stream)
+        given = () if out is None else outputs_of(self.label, out, len(self.names) - self.input_count)
+        operands = adopt_arrays(self.names[: len(inputs) + len(given)], (*inputs, *given), stream)
+        results = given or self._allocate(operands, shape, stream)
+        self._launch(operands if given else (*operands, *results), shape, device, stream, launcher)
+        for each in given:
+            if adapter := ADAPTERS.get(type(each)):
+                adapter.note_written(each)
+        return results
+
+    def _allocate(self, inputs: Sequence[Any], shape: tuple[int, ...] | None, stream: int | None) -> tuple[Any, ...]:
+        key = tuple([ADAPTERS[type(each)].probe(each)[1] for each in inputs])
+        if key not in self._leaders:
+            _remember(self._leaders, key, _leader_among(inputs))
+        like = inputs[self._leaders[key]]
+        adapter = ADAPTERS[type(like)]
+        kinds = self.spec.parts(adapter.view(inputs[0]).size).values() if shape is None else [(self.spec.dtype, shape)]
+        return tuple([adapter.empty(like, dtype, sizes, dense_strides(sizes), stream) for dtype, sizes in kinds])
+
+    def _launch(
+        self, operands: Sequence[Any], shape: tuple[int, ...] | None, device: Any, stream: int | None, launcher: Any
+    ) -> None:
+        addresses, keys = zip(*[ADAPTERS[type(each)].probe(each) for each in operands], strict=True)
+        key = keys, shape, device, launcher
+        call = self._calls.get(key) or _remember(self._calls, key, _Call(self, operands, shape, device, launcher))
+        if call.on_host and stream is not None:
+            raise ArgumentError("stream= is for arrays on a GPU, and these are on the host")
+        if call.on_host and self.spec.has_table and self.spec.op == "quantize":
+            _check_table(arrays.as_numpy(operands[self.names.index("table")]))
+        like = operands[call.leader]
+        handle = 0 if call.on_host else ADAPTERS[type(like)].current_stream(like) if stream is None else stream
+        staged = call.staged(addresses)
+        if not staged:
+            call.run(addresses, like, handle)
+            return
+        options = {"device": device, "stream": None if call.on_host else handle, "launcher": launcher}
+        with ExitStack() as stack:
+            dense = list(operands)
+            for slot in staged:
+                dense[slot] = stack.enter_context(call.temporary(call.views[slot], like, handle))
+                if slot < self.input_count:
+                    self.copier(call.views[slot].dtype, call.device.target)(operands[slot], out=dense[slot], **options)
+            self._launch(dense, shape, **options)
+            for slot in staged:
+                if slot >= self.input_count:
+                    self.copier(call.views[slot].dtype, call.device.target)(dense[slot], out=operands[slot], **options)
+
+
+def _leader_among(operands: Sequence[Any]) -> int:
+    leader = arrays.leader(operands)
+    return next(slot for slot, each in enumerate(operands) if each is leader)
+
+
+def _check_table(table: Any) -> None:
+    if not (np.isfinite(table).all() and (np.diff(table) >= 0).all()):
+        raise ArgumentError("table must hold finite levels in ascending order")
+
+
+def check_parts(spec: Spec, views: Mapping[str, View], count: int) -> None:
+    for name, (dtype, shape) in spec.parts(count).items():
+        if (views[name].dtype, views[name].size) != (dtype, math.prod(shape)):
+            raise ArgumentError(
+                f"{count} values of {spec.format.name} in blocks of {spec.block_size} need {math.prod(shape)} {dtype}"
+                f" in {name}, but it has {views[name].size} {views[name].dtype}"
+            )
+    if spec.has_table and (views["table"].dtype, views["table"].shape) != (F32, (TABLE_LENGTH,)):
+        found = views["table"]
+        raise ArgumentError(f"table must hold {TABLE_LENGTH} f32 levels, but it is {found.dtype} {found.shape}")
+
+
+class _Call:
+    """All that is the same for calls whose arrays differ only in address."""
+
+    def __init__(
+        self, kernel: QuantizeKernel, operands: Sequence[Any], shape: tuple[int, ...] | None, device: Any, launcher: Any
+    ) -> None:
+        self._kernel, self._launcher = kernel, launcher
+        self.views = [arrays.view_of(each) for each in operands]
+        self._named = dict(zip(kernel.names, self.views, strict=True))
+        self.device, self._place = device_for(device, kernel.names, self.views)
+        self.on_host, self.leader = self._place == HOST, _leader_among(operands)
+        values = self._named["x"]
+        check_parts(kernel.spec, self._named, values.size if shape is None else math.prod(shape))
+        for slot, (parameter, view) in enumerate(zip(kernel.parameters, self.views, strict=True)):
+            check_type(kernel.label, parameter, view)
+            if slot >= kernel.input_count:
+                # A flat result goes into an array of any shape that has its size.
+                check_output(f"out's {parameter.name}", view, view.shape if shape is None or shape == (view.size,) else shape)
+        self._always_staged = {
+            slot
+            for slot, (name, view) in enumerate(self._named.items())
+            if needs_stand_in(name, view, self.device.target) or ADAPTERS[type(operands[slot])].needs_copy(operands[slot])
+        }
+        self._hazards = [
+            (slot, written, view.span[0] - result.span[1], view.span[1] - result.span[0])
+            for (slot, view), (written, result) in itertools.combinations(enumerate(self.views), 2)
+            if written >= kernel.input_count and view.size and result.size
+        ]
+        lengths = scratch_lengths(kernel.spec, values.size)
+        self._scratch = View(0, F32, (sum(lengths),), (1,), self._place) if lengths else None
+        self._run: Run | None = None
+
+    def staged(self, addresses: Sequence[int]) -> set[int]:
+        """The slots that need a stand-in. An input that a result would overwrite is one."""
+        staged, views, names = self._always_staged, self.views, self._kernel.names
+        for slot, written, low, high in self._hazards:
+            is_near = low < addresses[written] - addresses[slot] < high
+            if is_near and views[slot].at(addresses[slot]).may_overlap(views[written].at(addresses[written])):
+                if slot >= self._kernel.input_count:
+                    raise ArgumentError(f"out's {names[slot]} and {names[written]} share memory")
+                staged = staged | {slot}
+        return staged
+
+    @contextmanager
+    def temporary(self, model: View, like: Any, stream: int) -> Iterator[Any]:
+        """A dense array of the model's type and shape, where the call's arrays are."""
+        if self.on_host:
+            yield arrays.empty_on_host(model.dtype, model.shape)
+            return
+        assert isinstance(self.device, Gpu)
+        with self.device.scratch(max(model.size, 1) * model.dtype.size, like, stream) as address:
+            yield arrays.Borrowed(View(address, model.dtype, model.shape, dense_strides(model.shape), self._place), None)
+
+    def run(self, addresses: Sequence[int], like: Any, stream: int) -> None:
+        self._run = self._run or self._prepare()
+        if self._scratch is None:
+            self._run(addresses, (), stream)
+            return
+        with self.temporary(self._scratch, like, stream) as scratch:
+            self._run((*addresses, arrays.view_of(scratch).address), (), stream)
+
+    def _prepare(self) -> Run:
+        kernel, device = self._kernel, self.device
+        steps = {code.variant.function: code for code in kernel.code_for(device.target)}
+        invocations = list(plan_invocations(kernel.spec, steps, self._named))
+        operands = [
+            Operand(name, view, "input" if slot < kernel.input_count else "result")
+            for slot, (name, view) in enumerate(self._named.items())
+        ]
+        if self._scratch:
+            operands.append(Operand("scratch", self._scratch, "scratch"))
+        if device.choose_launcher(self._launcher, steps[kernel.spec.op], self._place) == "iree":
+            return device.by_iree(invocations, operands)
+        return device.by_plan([BoundPlan(invocation) for invocation in invocations], operands)
