@@ -1,22 +1,18 @@
 """bitsandbytes' own ROCm kernels, built by hipcc and taken from its installed wheel."""
 
-import functools
-import importlib.util
-import re
-import struct
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from sim.llvm import disassemble
-from wavesmith.isa.assembly import parse_assembly
+from sim.llvm import skipping_if_unavailable
+from wavesmith.bench import bitsandbytes_rocm
+from wavesmith.bench.bitsandbytes_rocm import MANGLED_TYPES
 from wavesmith.sim import Region, Simulator
 from wavesmith.targets import TARGETS
 
 RECORDED = np.load(Path(__file__).with_name("data") / "bitsandbytes-gpu.npz")
-MANGLED_TYPES = {"float32": "f", "float16": "6__half", "bfloat16": "14__hip_bfloat16"}
 DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 # The NormalFloat levels of the QLoRA paper.
 NF4 = np.array(
@@ -36,31 +32,9 @@ pytestmark = [
 ]
 
 
-def code_object(target_name):
-    """From the library's first offload bundle, which has the quantizers."""
-    zstandard = pytest.importorskip("zstandard")
-    package = importlib.util.find_spec("bitsandbytes")
-    path = package and Path(package.origin).with_name("libbitsandbytes_rocm72.so")
-    if not path or not path.exists():
-        pytest.skip("needs the Linux x86-64 wheel of bitsandbytes 0.50.2")
-    library = path.read_bytes()
-    header_size = 32
-    bundle = zstandard.ZstdDecompressor().decompressobj().decompress(library[library.index(b"CCOB") + header_size :])
-    # An entry is an offset, a size, the length of a name and the name.
-    offset, size = struct.unpack_from(
-        "<QQ", bundle, bundle.index(f"hipv4-amdgcn-amd-amdhsa--{target_name}".encode()) - 24
-    )
-    return bundle[offset : offset + size]
-
-
-@functools.cache
-def nf4_kernels(target_name):
-    return parse_assembly(disassemble(code_object(target_name), target_name, r"uantizeBlockwise.*Li2EEv"))
-
-
-def find_kernel(target_name, pattern):
-    (kernel,) = (kernel for name, kernel in nf4_kernels(target_name).items() if re.search(pattern, name))
-    return kernel
+code_object = skipping_if_unavailable()(bitsandbytes_rocm.code_object)
+find_kernel = skipping_if_unavailable()(bitsandbytes_rocm.find_kernel)
+quantize_nf4 = skipping_if_unavailable()(bitsandbytes_rocm.quantize_nf4)
 
 
 def codes_of(data, count):
@@ -74,21 +48,7 @@ def output(name, array):
 def test_quantize_gives_the_bytes_that_a_gpu_gave(target_name, dtype, block):
     x = RECORDED["x"].astype(DTYPES[dtype])
     expected = RECORDED[f"nf4_{dtype}_{block}_data"].ravel()
-    absmax = np.zeros(-(-len(x) // block), np.float32)
-    data = np.zeros_like(expected)
-    target = TARGETS[target_name]
-    if block == 64:  # a kernel of its own, in which 32 lanes take a block
-        kernel = find_kernel(target_name, f"kQuantizeBlockwiseSmallI{MANGLED_TYPES[dtype]}Li64E")
-        threads = target.wave_size
-        workgroups = -(-len(absmax) // (threads // 32))
-    else:
-        kernel = find_kernel(target_name, f"kQuantizeBlockwiseI{MANGLED_TYPES[dtype]}Li{block}E")
-        threads = block // (4 if block >= 1024 else 2)
-        workgroups = len(absmax)
-    with Simulator(target).call([Region.of("x", x), output("absmax", absmax), output("data", data)]) as call:
-        call.launch(
-            kernel, [workgroups], [threads], [0, x.ctypes.data, absmax.ctypes.data, data.ctypes.data, 0, 0, len(x)]
-        )
+    data, absmax, _ = quantize_nf4(x, block, TARGETS[target_name])
 
     np.testing.assert_array_equal(absmax, RECORDED[f"nf4_{dtype}_{block}_absmax"])
     differing = np.flatnonzero(codes_of(data, len(x)) != codes_of(expected, len(x)))

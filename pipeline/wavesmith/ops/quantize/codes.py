@@ -59,7 +59,7 @@ def block_scale(key: Value, spec: Spec) -> tuple[Value, Value, Value]:
 def encode(x: Value, shrink: Value, factor: Value, spec: Spec) -> Value:
     scaled = (x if spec.dtype is F16 else _flushed(x, shrink)) * factor
     if spec.has_table:
-        return _search(scaled)
+        return _search(_flushed(scaled))
     by_rank = _BY_RANK.get(spec.format.name)
     return by_rank(scaled) if by_rank else _small_float(scaled, spec.format)
 
@@ -84,7 +84,7 @@ def _fp4(scaled: Value) -> Value:
 
 def _dynamic(scaled: Value) -> Value:
     x = scaled.apply("arith.maxnumf", -0.99)  # still code 0, which NaN takes too
-    # Levels are evenly spaced within a decade and sparser in each than in the last, so the lowest line is the right one.
+    # A decade's levels are evenly spaced, and sparser than the last one's, so the lowest line is the right one.
     lines = [
         fma(abs(x), 2**decade / 0.9 * 10.0 ** (DECADES - 1 - decade), 2**decade * 8 / 9 - 0.5).reinterpret()
         for decade in range(DECADES)

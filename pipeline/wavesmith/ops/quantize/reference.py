@@ -33,7 +33,7 @@ def _nearest(scaled: Array, table: Array) -> Array:
 
 def _codes(scaled: Array, form: Format, table: Array | None) -> Array:
     if form.name == "int8":
-        return _nearest(scaled, tables.levels(form) if table is None else table)
+        return _nearest(_flushed(scaled), tables.levels(form) if table is None else table)
     if form.name == "nf4":
         return np.where(np.isnan(scaled), 0, np.searchsorted(tables.boundaries(form), scaled))
     if form.name == "fp4":

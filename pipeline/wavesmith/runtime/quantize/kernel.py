@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from numbers import Integral
 from typing import Any
@@ -16,9 +16,9 @@ from wavesmith.runtime import arrays
 from wavesmith.runtime.arguments import bind, check_output, check_type, outputs_of
 from wavesmith.runtime.arrays import ADAPTERS
 from wavesmith.runtime.devices import Gpu, device_for
-from wavesmith.runtime.elementwise import _remember
 from wavesmith.runtime.executor import BoundPlan
 from wavesmith.runtime.invocation import Code, Operand, Run
+from wavesmith.runtime.memo import Memo
 from wavesmith.runtime.quantize.invocations import plan_invocations, scratch_lengths
 from wavesmith.runtime.views import HOST, View, dense_strides
 from wavesmith.targets import Target
@@ -58,8 +58,8 @@ class QuantizeKernel:
         self.names = [each.name for each in self.parameters]
         self.input_count = len(self.names) - len(outputs)
         self._input_names = [each.name for each in inputs]
-        self._calls: dict[Hashable, _Call] = {}
-        self._leaders: dict[Hashable, int] = {}
+        self._calls: Memo[_Call] = Memo()
+        self._allocations: Memo[tuple[int, list[tuple[DType, tuple[int, ...], tuple[int, ...]]]]] = Memo()
 
     def __repr__(self) -> str:
         return f"<wavesmith kernel {self.label} of {', '.join(self._input_names)}>"
@@ -92,20 +92,24 @@ class QuantizeKernel:
         return results
 
     def _allocate(self, inputs: Sequence[Any], shape: tuple[int, ...] | None, stream: int | None) -> tuple[Any, ...]:
-        key = tuple([ADAPTERS[type(each)].probe(each)[1] for each in inputs])
-        if key not in self._leaders:
-            _remember(self._leaders, key, _leader_among(inputs))
-        like = inputs[self._leaders[key]]
-        adapter = ADAPTERS[type(like)]
-        kinds = self.spec.parts(adapter.view(inputs[0]).size).values() if shape is None else [(self.spec.dtype, shape)]
-        return tuple([adapter.empty(like, dtype, sizes, dense_strides(sizes), stream) for dtype, sizes in kinds])
+        def work_out() -> tuple[int, list[Any]]:
+            count = arrays.view_of(inputs[0]).size
+            kinds = self.spec.parts(count).values() if shape is None else [(self.spec.dtype, shape)]
+            return _leader_among(inputs), [(dtype, sizes, dense_strides(sizes)) for dtype, sizes in kinds]
+
+        (leader, layouts), *_ = self._allocations.latest(inputs, shape) or self._allocations.find(
+            inputs, shape, work_out
+        )
+        like = inputs[leader]
+        return tuple([ADAPTERS[type(like)].empty(like, *layout, stream) for layout in layouts])
 
     def _launch(
         self, operands: Sequence[Any], shape: tuple[int, ...] | None, device: Any, stream: int | None, launcher: Any
     ) -> None:
-        addresses, keys = zip(*[ADAPTERS[type(each)].probe(each) for each in operands], strict=True)
-        key = keys, shape, device, launcher
-        call = self._calls.get(key) or _remember(self._calls, key, _Call(self, operands, shape, device, launcher))
+        key = shape, device, launcher
+        call, _, addresses, _ = self._calls.latest(operands, key) or self._calls.find(
+            operands, key, lambda: _Call(self, operands, *key)
+        )
         if call.on_host and stream is not None:
             raise ArgumentError("stream= is for arrays on a GPU, and these are on the host")
         if call.on_host and self.spec.has_table and self.spec.op == "quantize":
@@ -168,11 +172,14 @@ class _Call:
             check_type(kernel.label, parameter, view)
             if slot >= kernel.input_count:
                 # A flat result goes into an array of any shape that has its size.
-                check_output(f"out's {parameter.name}", view, view.shape if shape is None or shape == (view.size,) else shape)
+                check_output(
+                    f"out's {parameter.name}", view, view.shape if shape is None or shape == (view.size,) else shape
+                )
         self._always_staged = {
             slot
             for slot, (name, view) in enumerate(self._named.items())
-            if needs_stand_in(name, view, self.device.target) or ADAPTERS[type(operands[slot])].needs_copy(operands[slot])
+            if needs_stand_in(name, view, self.device.target)
+            or ADAPTERS[type(operands[slot])].needs_copy(operands[slot])
         }
         self._hazards = [
             (slot, written, view.span[0] - result.span[1], view.span[1] - result.span[0])
@@ -202,7 +209,9 @@ class _Call:
             return
         assert isinstance(self.device, Gpu)
         with self.device.scratch(max(model.size, 1) * model.dtype.size, like, stream) as address:
-            yield arrays.Borrowed(View(address, model.dtype, model.shape, dense_strides(model.shape), self._place), None)
+            yield arrays.Borrowed(
+                View(address, model.dtype, model.shape, dense_strides(model.shape), self._place), None
+            )
 
     def run(self, addresses: Sequence[int], like: Any, stream: int) -> None:
         self._run = self._run or self._prepare()
