@@ -1,0 +1,1 @@
+"""Quantized weights in safetensors files and model folders."""

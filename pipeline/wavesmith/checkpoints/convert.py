@@ -1,0 +1,175 @@
+"""Quantize or dequantize a whole model, holding one tensor at a time."""
+
+import json
+import math
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wavesmith.bundle.quantization import Spec
+from wavesmith.checkpoints import layers
+from wavesmith.checkpoints.folders import CONFIG, INDEX, SINGLE, Model, replacing_folder
+from wavesmith.checkpoints.stored import StoredQuantized, find_quantized, slots_for, tensors_of
+from wavesmith.checkpoints.tensor_files import Slot, Stored, write_tensors
+from wavesmith.dtypes import DType, find_dtype
+from wavesmith.errors import ArgumentError
+from wavesmith.files import replacing
+from wavesmith.quantization import dequantize, quantize
+from wavesmith.runtime.arrays import empty_on_host
+
+_CHUNK = 2**18  # values that the error report holds in f64 at once
+_SETTINGS = "quantization_config"
+Tensors = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    shape: tuple[int, ...]
+    action: str
+    bytes_read: int
+    bytes_written: int
+    relative_error: float | None = None  # the norm of the error over the norm of the values
+    largest_error: float | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """`run` gives the tensors for `slots`, and the errors if it measured any."""
+
+    name: str
+    shape: tuple[int, ...]
+    action: str
+    sources: Mapping[str, Stored]
+    slots: Mapping[str, Slot]
+    run: Callable[[], tuple[Tensors, tuple[float, ...]]]
+
+    @property
+    def bytes_read(self) -> int:
+        return sum(each.slot.length for each in self.sources.values())
+
+
+@dataclass(frozen=True)
+class Conversion:
+    model: Model
+    jobs: list[Job]
+    config: dict[str, Any] | None
+
+
+def _keep(name: str, stored: Stored) -> Job:
+    return Job(name, stored.slot.shape, "kept", {name: stored}, {name: stored.slot}, lambda: ({name: stored.raw()}, ()))
+
+
+def _with_the_rest_kept(model: Model, jobs: Sequence[Job]) -> list[Job]:
+    by_source = {source: job for job in jobs for source in job.sources}
+    every = [by_source.get(name) or _keep(name, stored) for name, stored in model.tensors.items()]
+    return list({job.name: job for job in every}.values())
+
+
+@np.errstate(invalid="ignore")
+def _errors(name: str, values: NDArray[Any], restored: NDArray[Any]) -> tuple[float, float]:
+    energy = lost = largest = 0.0
+    with np.nditer(
+        [values, restored], ["external_loop", "buffered", "zerosize_ok"], op_dtypes=["f8", "f8"], buffersize=_CHUNK
+    ) as chunks:
+        for before, after in chunks:
+            error = np.abs(after - before)
+            energy, lost = energy + float(np.square(before).sum()), lost + float(np.square(error).sum())
+            largest = max(largest, float(error.max()))
+    if not math.isfinite(energy):
+        raise ArgumentError(
+            f"{name} holds NaN or infinite values, which no code stands for; keep it with --skip {name}"
+        )
+    if not math.isfinite(lost):
+        raise ArgumentError(f"{name} would overflow when read back; leave --nested out, or keep it with --skip {name}")
+    return math.sqrt(lost / energy) if energy else 0.0, largest
+
+
+def plan_quantize(model: Model, spec: Spec, skip: Sequence[str], device: Any) -> Conversion:
+    """Each tensor keeps its own type, whatever `spec` says."""
+    if find_quantized(model.tensors) or (model.config or {}).get(_SETTINGS):
+        raise ArgumentError(f"{model.path} is quantized already")
+    chosen, kept = layers.choose_layers(model, skip)
+    if not chosen:
+        raise ArgumentError(f"{model.path} has no f32, f16 or bf16 weight matrix to quantize")
+
+    def run(name: str, is_transposed: bool) -> tuple[Tensors, tuple[float, ...]]:
+        values = model.tensors[name].read()
+        values = values.T if is_transposed else values
+        q = quantize(values, spec.format.name, spec.block_size, nested=spec.nested, device=device)
+        errors = _errors(name, values, dequantize(q, device=device))
+        return tensors_of(name, q), errors
+
+    jobs = []
+    for name in chosen:
+        stored, is_transposed = model.tensors[name], layers.is_stored_transposed(model, name)
+        assert stored.slot.dtype
+        spec, shape = replace(spec, dtype=stored.slot.dtype), stored.slot.shape
+        slots = slots_for(name, spec, shape[::-1] if is_transposed else shape)
+        for key in slots.keys() & model.tensors.keys() - {name}:
+            raise ArgumentError(f"quantizing {name} would overwrite {key}; keep it with --skip {name}")
+        jobs.append(Job(name, shape, spec.format.name, {name: stored}, slots, partial(run, name, is_transposed)))
+    config = None if model.config is None else model.config | {_SETTINGS: layers.quantization_config(spec, kept)}
+    return Conversion(model, _with_the_rest_kept(model, jobs), config)
+
+
+def plan_dequantize(model: Model, dtype: DType | None, device: Any) -> Conversion:
+    found = find_quantized(model.tensors)
+    if not found:
+        raise ArgumentError(f"{model.path} has no tensor that wavesmith or bitsandbytes' 4-bit layers quantized")
+
+    def run(stored: StoredQuantized, slot: Slot, is_transposed: bool) -> tuple[Tensors, tuple[float, ...]]:
+        assert slot.dtype
+        q, values = stored.read(), empty_on_host(slot.dtype, slot.shape)
+        dequantize(q, out=values.T if is_transposed else values, device=device)
+        return {stored.name: values}, ()
+
+    jobs = []
+    for name, stored in found.items():
+        state, is_transposed = stored.state, layers.is_stored_transposed(model, name)
+        wanted = dtype or find_dtype(state.dtype)
+        slot = Slot.of(wanted, state.shape[::-1] if is_transposed else state.shape)
+        work = partial(run, stored, slot, is_transposed)
+        jobs.append(Job(name, slot.shape, f"{state.quant_type} to {wanted}", stored.tensors, {name: slot}, work))
+    config = None if model.config is None else {key: value for key, value in model.config.items() if key != _SETTINGS}
+    return Conversion(model, _with_the_rest_kept(model, jobs), config)
+
+
+def write(conversion: Conversion, output: Path, note: Callable[[Outcome], None]) -> None:
+    model = conversion.model
+
+    def batches(jobs: Sequence[Job]) -> Iterator[Tensors]:
+        for job in jobs:
+            tensors, errors = job.run()
+            yield tensors
+            written = sum(slot.length for slot in job.slots.values())
+            note(Outcome(job.name, job.shape, job.action, job.bytes_read, written, *errors))
+
+    def write_shard(shard: Path, path: Path) -> dict[str, Slot]:
+        jobs = [job for job in conversion.jobs if job.sources[job.name].path == shard]
+        slots = {name: slot for job in jobs for name, slot in job.slots.items()}
+        with path.open("wb") as file:
+            write_tensors(file, slots, model.shards[shard], batches(jobs))
+        return slots
+
+    if not model.path.is_dir():
+        with replacing(output) as file:
+            write_shard(model.path, file)
+        return
+    with replacing_folder(output) as folder:
+        written = {shard.name: write_shard(shard, folder / shard.name) for shard in model.shards}
+        documents = {} if conversion.config is None else {CONFIG: conversion.config}
+        if list(written) != [SINGLE]:
+            size = sum(slot.length for slots in written.values() for slot in slots.values())
+            places = {name: file for file, slots in written.items() for name in slots}
+            documents[INDEX] = {"metadata": {"total_size": size}, "weight_map": places}
+        for name, document in documents.items():
+            (folder / name).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+        for path in model.companions:
+            shutil.copyfile(path, folder / path.name)
