@@ -34,7 +34,7 @@
         scf.yield %words${each | join(", %words")} : ${all_words}
       } else {
 //# for n in each
-        %words${n} = func.call @load_padded(%data_memory, %data_start, %byte${n}, %bytes, %padding)
+        %words${n} = func.call @load(%data_memory, %data_start, %byte${n}, %bytes, %padding)
             : (${data.memory}, i32, i32, i32, i8) -> ${data.words}
 //# endfor
         scf.yield %words${each | join(", %words")} : ${all_words}

@@ -3,11 +3,22 @@
       %is_inside = arith.cmpi slt, %first, %count : i32
       scf.if %is_inside {
         %nothing = arith.constant 0.0 : f64
-        %sum = scf.for %at = %first to %length step %count iter_args(%so_far = %nothing) -> f64 : i32 {
-          ${runs.element("%value", inputs[0], "%at")}
-          %wide = arith.extf %value : f32 to f64
-          %more = arith.addf %so_far, %wide : f64
-          scf.yield %more : f64
+        %last = arith.subi %length, %one : i32
+        // Several loads an iteration, so that their latencies overlap.
+//# set together = 16
+        %together = arith.constant ${together} : i32
+        %stride = arith.muli %count, %together : i32
+        %sum = scf.for %at0 = %first to %length step %stride iter_args(%sum0 = %nothing) -> f64 : i32 {
+//# for n in range(together)
+          %inside${n} = arith.minsi %at${n}, %last : i32
+          ${runs.element("%value" ~ n, inputs[0], "%inside" ~ n)}
+          %wide${n} = arith.extf %value${n} : f32 to f64
+          %counts${n} = arith.cmpi slt, %at${n}, %length : i32
+          %term${n} = arith.select %counts${n}, %wide${n}, %nothing : f64
+          %sum${n + 1} = arith.addf %sum${n}, %term${n} : f64
+          %at${n + 1} = arith.addi %at${n}, %count : i32
+//# endfor
+          scf.yield %sum${together} : f64
         }
         %at_least_one = arith.maxsi %length, %one : i32
         %before = arith.sitofp %at_least_one : i32 to f64

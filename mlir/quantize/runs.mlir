@@ -19,8 +19,11 @@ ${result}_position = arith.addi %${array.name}_start, ${position} : i32
       %one = arith.constant 1 : i32
       %length = arith.constant ${source.run} : i32
       %past = arith.addi %at, %length : i32
-      %nothing = arith.constant dense<0> : ${source.words}
-      %words = scf.for %each = %at to %past step %one iter_args(%so_far = %nothing) -> ${source.words} : i32 {
+      %has_any = arith.cmpi slt, %at, %end : i32
+      %stop = arith.select %has_any, %past, %at : i32
+      %all_padding = vector.broadcast %padding : ${source.element} to ${source.vector}
+      %nothing = vector.bitcast %all_padding : ${source.vector} to ${source.words}
+      %words = scf.for %each = %at to %stop step %one iter_args(%so_far = %nothing) -> ${source.words} : i32 {
         %is_inside = arith.cmpi slt, %each, %end : i32
         %element = scf.if %is_inside -> ${source.element} {
           %position = arith.addi %start, %each : i32

@@ -1,5 +1,6 @@
 """Quantize and dequantize arrays, with kernels that are compiled on first use."""
 
+import itertools
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -10,14 +11,10 @@ from typing import Any
 from wavesmith import cache
 from wavesmith.bundle.manifest import Bundle
 from wavesmith.bundle.quantization import Spec
-from wavesmith.dtypes import DType
 from wavesmith.errors import ArgumentError
-from wavesmith.jit import elementwise
 from wavesmith.ops.quantize.schedule import Schedule
 from wavesmith.quantized import Quantized, dtype_from
 from wavesmith.runtime import arrays
-from wavesmith.runtime.invocation import Code, variants_for
-from wavesmith.runtime.quantize import open_kernel
 from wavesmith.runtime.quantize.kernel import QuantizeKernel, adopt_arrays, needs_stand_in
 from wavesmith.runtime.views import View
 from wavesmith.schedules import Overrides, numbers_for, overrides_from
@@ -27,7 +24,6 @@ __all__ = ["Quantized", "dequantize", "quantize"]
 
 ScheduleOption = Mapping[str, int | bool] | str | os.PathLike[str] | None
 TransformOption = str | os.PathLike[str] | None
-_COPY = elementwise("x")
 _kernels: dict[Hashable, QuantizeKernel] = {}
 
 
@@ -42,33 +38,25 @@ def cache_path(spec: Spec, target: Target, overrides: Overrides, with_copies: bo
     return cache.path_for(target, spec, quantize_schedule(target, overrides), script, with_copies)
 
 
-def _code_for(spec: Spec, overrides: Overrides, target: Target) -> list[Code]:
+def _obtain(spec: Spec, overrides: Overrides, target: Target, with_copies: bool) -> Bundle:
+    """Most calls are on dense arrays, and need not wait for the copies to compile."""
+
     def build() -> Bundle:
         from wavesmith.compiler import iree
         from wavesmith.compiler.quantize import compile_quantize
 
         schedule = quantize_schedule(target, overrides)
-        return compile_quantize(spec.op, spec, target, schedule, overrides, iree.Options(), with_copies=False)
+        return compile_quantize(spec.op, spec, target, schedule, overrides, iree.Options(), with_copies)
 
-    lean, whole = (cache_path(spec, target, overrides, with_copies) for with_copies in (False, True))
-    bundle = cache.obtain(lean, build, f"{spec} for {target.name}", instead=whole)
-    return variants_for(bundle, bundle.manifest.kernels[0], target)
-
-
-def _copier(spec: Spec, overrides: Overrides, dtype: DType, target: Target) -> Any:
-    """An entry that `wavesmith compile --cache` wrote brings its own copies, for a machine with no compiler."""
-    bundle = _code_for(spec, overrides, target)[0].bundle
-    kernel = bundle.manifest.kernels[0]
-    has_copies = any(variant.function.startswith("copy_") for variant in kernel.variants)
-    return open_kernel(bundle, kernel, None).copier(dtype, target) if has_copies else _COPY
+    wanted, whole = (cache_path(spec, target, overrides, each) for each in (with_copies, True))
+    return cache.obtain(wanted, build, f"{spec} for {target.name}", instead=whole)
 
 
 def _kernel(spec: Spec, schedule: ScheduleOption, transform: TransformOption) -> QuantizeKernel:
     overrides = overrides_from("quantize", schedule, transform)
     key = spec, repr(overrides.tables), overrides.script
     if key not in _kernels:
-        sources = partial(_code_for, spec, overrides), partial(_copier, spec, overrides)
-        _kernels[key] = QuantizeKernel(spec.op, spec, *sources)
+        _kernels[key] = QuantizeKernel(spec.op, spec, partial(_obtain, spec, overrides))
     return _kernels[key]
 
 
@@ -80,12 +68,10 @@ def _view(name: str, array: Any) -> View:
 
 def _precompile(kernel: QuantizeKernel, target_name: str, operands: Sequence[Any]) -> None:
     target = find_target(target_name)
-    kernel.code_for(target)
-    for slot, (name, array) in enumerate(zip(kernel.names, operands, strict=False)):
-        if needs_stand_in(name, view := _view(name, array), target):
-            dense = arrays.empty_on_host(view.dtype, view.shape)
-            source, result = (array, dense) if slot < kernel.input_count else (dense, array)
-            _COPY.precompile(target_name, source, out=result)
+    views = {name: _view(name, array) for name, array in zip(kernel.names, operands, strict=False)}
+    overlaps = any(first.may_overlap(second) for first, second in itertools.combinations(views.values(), 2))
+    # Where there is no compiler, the entry with copies serves for the one without.
+    kernel.obtain(target, overlaps or any(needs_stand_in(name, view, target) for name, view in views.items()))
 
 
 class _Quantize:

@@ -10,6 +10,8 @@ from wavesmith.runtime.invocation import Buffer, Code, Invocation
 from wavesmith.runtime.layout import MAX_ELEMENTS
 from wavesmith.runtime.views import ALIGNMENT, View
 
+_VALUES_PER_LAUNCH = MAX_ELEMENTS  # whole nested blocks, whatever the block size
+
 
 @dataclass(frozen=True)
 class _Stretch:
@@ -65,8 +67,8 @@ def plan_invocations(spec: Spec, steps: Mapping[str, Code], views: Mapping[str, 
 
     block = spec.block_size
     values_each = {"x": 1, "data": 8 // spec.format.bits, "absmax": block, "nested_absmax": block * NESTED_BLOCK}
-    for start in range(0, count, MAX_ELEMENTS):
-        stop = min(start + MAX_ELEMENTS, count)
+    for start in range(0, count, _VALUES_PER_LAUNCH):
+        stop = min(start + _VALUES_PER_LAUNCH, count)
         parts = [
             each.part(start, stop, values_each[name]) if name in values_each else each
             for name, each in first_pass.items()

@@ -8,7 +8,9 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
+from wavesmith.bundle.manifest import Bundle, Parameter
 from wavesmith.bundle.quantization import TABLE_LENGTH, Spec
 from wavesmith.dtypes import F32, DType
 from wavesmith.errors import ArgumentError
@@ -16,8 +18,9 @@ from wavesmith.runtime import arrays
 from wavesmith.runtime.arguments import bind, check_output, check_type, outputs_of
 from wavesmith.runtime.arrays import ADAPTERS
 from wavesmith.runtime.devices import Gpu, device_for
+from wavesmith.runtime.elementwise import BundledSource, ElementwiseKernel
 from wavesmith.runtime.executor import BoundPlan
-from wavesmith.runtime.invocation import Code, Operand, Run
+from wavesmith.runtime.invocation import Operand, Run, variants_for
 from wavesmith.runtime.memo import Memo
 from wavesmith.runtime.quantize.invocations import plan_invocations, scratch_lengths
 from wavesmith.runtime.views import HOST, View, dense_strides
@@ -44,15 +47,10 @@ def needs_stand_in(name: str, view: View, target: Target) -> bool:
 class QuantizeKernel:
     """Takes `x` and gives its quantized arrays, or takes those and `count` and gives `x`."""
 
-    def __init__(
-        self,
-        label: str,
-        spec: Spec,
-        code_for: Callable[[Target], list[Code]],
-        copier: Callable[[DType, Target], Callable[..., Any]],
-        device: Any = None,
-    ) -> None:
-        self.label, self.spec, self.code_for, self.copier, self._device = label, spec, code_for, copier, device
+    def __init__(self, label: str, spec: Spec, obtain: Callable[[Target, bool], Bundle], device: Any = None) -> None:
+        """`obtain` gives a bundle of this kernel alone. Its flag asks for the variants that copy views too."""
+        self.label, self.spec, self.obtain, self._device = label, spec, obtain, device
+        self._copiers: dict[tuple[DType, Target], ElementwiseKernel] = {}
         inputs, outputs = spec.signature()
         self.parameters = [each for each in inputs + outputs if not each.is_scalar]
         self.names = [each.name for each in self.parameters]
@@ -126,11 +124,21 @@ class QuantizeKernel:
             for slot in staged:
                 dense[slot] = stack.enter_context(call.temporary(call.views[slot], like, handle))
                 if slot < self.input_count:
-                    self.copier(call.views[slot].dtype, call.device.target)(operands[slot], out=dense[slot], **options)
+                    self._copier(call.views[slot].dtype, call.device.target)(operands[slot], out=dense[slot], **options)
             self._launch(dense, shape, **options)
             for slot in staged:
                 if slot >= self.input_count:
-                    self.copier(call.views[slot].dtype, call.device.target)(dense[slot], out=operands[slot], **options)
+                    self._copier(call.views[slot].dtype, call.device.target)(dense[slot], out=operands[slot], **options)
+
+    def _copier(self, dtype: DType, target: Target) -> ElementwiseKernel:
+        if (dtype, target) not in self._copiers:
+            bundle = self.obtain(target, True)
+            (kernel,) = bundle.manifest.kernels
+            variants = tuple(each for each in kernel.variants if each.function.startswith(f"copy_{dtype}_"))
+            source, result = Parameter("x", dtype.name), Parameter("out", dtype.name, reads=("x",))
+            copy = structs.replace(kernel, inputs=(source,), outputs=(result,), variants=variants)
+            self._copiers[dtype, target] = ElementwiseKernel(BundledSource(bundle, copy))
+        return self._copiers[dtype, target]
 
 
 def _leader_among(operands: Sequence[Any]) -> int:
@@ -223,7 +231,10 @@ class _Call:
 
     def _prepare(self) -> Run:
         kernel, device = self._kernel, self.device
-        steps = {code.variant.function: code for code in kernel.code_for(device.target)}
+        bundle = kernel.obtain(device.target, False)
+        steps = {
+            code.variant.function: code for code in variants_for(bundle, bundle.manifest.kernels[0], device.target)
+        }
         invocations = list(plan_invocations(kernel.spec, steps, self._named))
         operands = [
             Operand(name, view, "input" if slot < kernel.input_count else "result")

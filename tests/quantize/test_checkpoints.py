@@ -1,0 +1,261 @@
+"""Files and folders: what is stored, what is refused, and what survives an interruption."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import wavesmith as ws
+from quantize.support import assert_same_bits, mapped, to_torch, weights
+from wavesmith.bundle.quantization import FORMATS
+from wavesmith.checkpoints import convert
+from wavesmith.checkpoints.tensor_files import Slot, write_tensors
+from wavesmith.cli import main
+from wavesmith.dtypes import BF16
+from wavesmith.ops.quantize import reference
+
+DATA = Path(__file__).with_name("data")
+WAVESMITH = [sys.executable, "-m", "wavesmith"]
+
+
+def run(*words):
+    return main(list(map(str, words)))
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def layers():
+    tensors = {f"{name}.weight": weights("f32", 64, 33 * 65, seed).reshape(33, 65) for seed, name in enumerate("ab")}
+    return tensors | {"a.bias": np.ones(33, np.float16), "steps": np.array(3), "odd": np.arange(3, dtype=np.uint8)}
+
+
+@pytest.fixture
+def model(tmp_path):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    save_file(layers(), folder / "model.safetensors")
+    (folder / "config.json").write_bytes(b'\xef\xbb\xbf{\r\n  "model_type": "caf\xc3\xa9"\r\n}\r\n')
+    (folder / "tokenizer.json").write_text("{}")
+    (folder / "pytorch_model.bin").write_text("the same weights again")
+    return folder
+
+
+def test_a_file_of_format_1_still_reads():
+    found, expected = ws.Quantized.load(DATA / "format-1.safetensors"), load_file(DATA / "format-1-values.safetensors")
+    assert found.keys() == expected.keys() >= FORMATS.keys()
+    for name, q in found.items():
+        assert_same_bits(reference.dequantize(q.arrays, q.size, q.spec).reshape(q.shape), expected[name])
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    save_file(layers(), tmp_path / "new.safetensors", {"wavesmith_format": "2"})
+    with pytest.raises(ws.ArgumentError, match="has format '2', and this wavesmith reads up to 1"):
+        ws.Quantized.load(tmp_path / "new.safetensors")
+
+
+def test_save_and_load(tmp_path):
+    x, table = weights("f32", 64), np.linspace(-1, 1, 256, dtype=np.float32)
+    saved = {"n": ws.quantize(x, nested=True), "t": ws.quantize(x, "int8", 32, table=table), "e": ws.quantize(x[:0])}
+    ws.Quantized.save(tmp_path / "q.safetensors", saved | {"n": mapped(to_torch, saved["n"])})
+    for name, q in ws.Quantized.load(tmp_path / "q.safetensors").items():
+        assert (q.spec, q.shape) == (saved[name].spec, saved[name].shape)
+        for part, array in saved.pop(name).arrays.items():
+            assert_same_bits(q.arrays[part], array)
+    assert not saved
+
+
+def test_scales_nested_with_another_table(tmp_path):
+    q, path = ws.quantize(weights("f32", 64), nested=True), tmp_path / "q.safetensors"
+    ws.Quantized.save(path, {"w": q})
+    table = np.linspace(-1, 1, 256, dtype=np.float32)
+    save_file(load_file(path) | {"w.nested_quant_map": table}, path)
+    assert_same_bits(ws.Quantized.load(path)["w"].absmax, table[q.absmax] * q.nested_absmax + q.nested_offset)
+
+
+@pytest.mark.parametrize("name", ["nf4", "mxfp4"])
+def test_one_file_there_and_back_with_a_report(model, tmp_path, capsys, name):
+    small, back = tmp_path / "q.safetensors", tmp_path / "back.safetensors"
+    assert run("quantize", model / "model.safetensors", "-o", small, "-f", name, "--json") == 0
+    report = {entry["name"]: entry for entry in json.loads(capsys.readouterr().out)}
+    assert run("dequantize", small, "-o", back) == 0
+    assert f"{name} to f32" in capsys.readouterr().out
+    restored = load_file(back)
+    assert restored.keys() == report.keys() == layers().keys()
+    for key, x in layers().items():
+        assert_same_bits(restored[key], ws.dequantize(ws.quantize(x, name)) if x.ndim == 2 else x)
+        if x.ndim == 2:
+            assert report[key]["relative_error"] == pytest.approx(np.linalg.norm(restored[key] - x) / np.linalg.norm(x))
+            assert report[key]["largest_error"] == pytest.approx(np.abs(restored[key] - x).max())
+
+
+def test_a_folder_keeps_its_other_files_and_can_be_written_again(model, tmp_path):
+    for name in ("nf4", "fp4"):
+        assert run("quantize", model, "-o", tmp_path / "out", "-f", name) == 0
+        assert contents(tmp_path / "out").keys() == {"model.safetensors", "config.json", "tokenizer.json"}
+        config = json.loads((tmp_path / "out" / "config.json").read_bytes())
+        assert (config["model_type"], config["quantization_config"]["bnb_4bit_quant_type"]) == ("café", name)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "out"]
+
+
+def poison(value):
+    def damage(model, out):
+        tensors = layers()
+        tensors["b.weight"][5, 5] = value
+        save_file(tensors, model / "model.safetensors")
+
+    return damage
+
+
+def with_index(text):
+    def damage(model, out):
+        (model / "model.safetensors").rename(model / "one.safetensors")
+        (model / "model.safetensors.index.json").write_text(text)
+
+    return damage
+
+
+DAMAGE = {
+    "b.weight holds NaN or infinite": poison(np.nan),
+    "keep it with --skip b.weight": poison(-np.inf),
+    "not a whole safetensors file": lambda model, out: os.truncate(model / "model.safetensors", 999),
+    "holds no .safetensors file": lambda model, out: (model / "model.safetensors").unlink(),
+    "config.json is not JSON": lambda model, out: (model / "config.json").write_text("{"),
+    "is quantized already": lambda model, out: (model / "config.json").write_bytes((out / "config.json").read_bytes()),
+    "no f32, f16 or bf16 weight": lambda model, out: save_file(
+        {"w.weight": np.ones((2, 2))}, model / "model.safetensors"
+    ),
+    "two.safetensors: No such file": with_index('{"weight_map": {"a.weight": "two.safetensors"}}'),
+    "lists c.weight": with_index('{"weight_map": {"c.weight": "one.safetensors"}}'),
+    "in its own folder": with_index('{"weight_map": {"a.weight": "../one.safetensors"}}'),
+    "holds notes.txt": lambda model, out: (out / "notes.txt").write_text("mine"),
+    "not part of an earlier output": lambda model, out: save_file(layers(), out / "model.safetensors"),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_a_refusal_changes_nothing(model, tmp_path, capsys, message):
+    assert run("quantize", model, "-o", tmp_path / "out") == 0
+    DAMAGE[message](model, tmp_path / "out")
+    before = contents(tmp_path)
+    assert run("quantize", model, "-o", tmp_path / "out", "-f", "fp4") == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line and contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "words, message",
+    [
+        ("quantize model -o model", "would replace the input"),
+        ("quantize model -o .", "would replace the input"),
+        ("quantize model/model.safetensors -o model/../model/model.safetensors", "would replace the input"),
+        ("quantize model -o out.safetensors", "must be one too"),
+        ("quantize model/model.safetensors -o out", "ends in .safetensors"),
+        ("quantize model -o no/out", "its folder does not exist"),
+        ("quantize absent -o out", "No such file"),
+        ("quantize model -o out --skip c", "matches no tensor"),
+        ("quantize model -o out --block-size 100", "power of two"),
+        ("dequantize model -o out", "has no tensor that"),
+    ],
+)
+def test_a_bad_command_is_named(model, tmp_path, capsys, monkeypatch, words, message):
+    monkeypatch.chdir(tmp_path)
+    before = contents(tmp_path)
+    assert run(*words.split()) == 1
+    assert message in capsys.readouterr().err and contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"w.absmax": None}, "w: its absmax is missing"),
+        ({"w.absmax": np.ones(1, np.float32)}, "need 2 f32 in absmax"),
+        ({"w": None}, "describes no tensor"),
+        ({"w.quant_state.bitsandbytes__nf4": np.frombuffer(b"{}", np.uint8)}, "missing required field"),
+    ],
+)
+def test_a_damaged_weight_is_named(tmp_path, change, message):
+    path = tmp_path / "q.safetensors"
+    ws.Quantized.save(path, {"w": ws.quantize(np.ones(128, np.float32))})
+    save_file({key: array for key, array in (load_file(path) | change).items() if array is not None}, path)
+    with pytest.raises(ws.ArgumentError, match=message):
+        ws.Quantized.load(path)
+
+
+@pytest.mark.parametrize("source, output", [("model", "out"), ("model/model.safetensors", "out.safetensors")])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_everything_as_it_was(model, tmp_path, monkeypatch, source, output, how):
+    words = "quantize", tmp_path / source, "-o", tmp_path / output
+    assert run(*words) == 0
+    before, measure = contents(tmp_path), convert._errors
+
+    def interrupt_the_second(name, *arrays):
+        if name == "b.weight":
+            signal.raise_signal(how)
+        return measure(name, *arrays)
+
+    monkeypatch.setattr(convert, "_errors", interrupt_the_second)
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts out ignoring it
+    try:
+        assert run(*words, "-f", "fp4") == 130
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert contents(tmp_path) == before
+
+
+def large_model(folder, shapes):
+    folder.mkdir()
+    slots = {f"layers.{number}.weight": Slot.of(BF16, shape) for number, shape in enumerate(shapes)}
+    values = weights("bf16", 64, 2**16)
+    with (folder / "model.safetensors").open("wb") as file:
+        write_tensors(file, slots, {}, ({name: np.resize(values, slot.shape)} for name, slot in slots.items()))
+    return max(slot.length for slot in slots.values())
+
+
+def test_a_killed_run_leaves_the_earlier_output_whole(model, tmp_path):
+    assert run("quantize", model, "-o", tmp_path / "out") == 0
+    large_model(tmp_path / "large", [(1024, 1024)] * 40)
+    (tmp_path / "large" / "tokenizer.json").write_text("{}")
+    before = contents(tmp_path / "out")
+    with subprocess.Popen(
+        [*WAVESMITH, "quantize", "large", "-o", "out"], cwd=tmp_path, stdout=subprocess.PIPE
+    ) as process:
+        assert b"error" in process.stdout.readline()
+        process.kill()
+    assert process.returncode == -signal.SIGKILL and contents(tmp_path / "out") == before
+
+
+def peak_bytes(*words):
+    """The high-water mark of a fresh process. Unlike getrusage's, it does not inherit this one's."""
+    script = "import sys; from wavesmith.cli import main; main(sys.argv[1:]); print(open('/proc/self/status').read())"
+    done = subprocess.run([sys.executable, "-c", script, *words, "-q"], capture_output=True, text=True, timeout=600)
+    assert not done.stderr
+    return int(done.stdout.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        pytest.param([(2048, 4096)] * 36, id="600 MB"),
+        pytest.param([(49152, 576)] * 48, id="2.7 GB", marks=pytest.mark.full),
+        pytest.param([(16384, 16384)] * 3, id="large tensors", marks=pytest.mark.full),
+    ],
+)
+def test_memory_follows_the_largest_tensor_not_the_model(tmp_path, shapes):
+    limit = 3 * large_model(tmp_path / "plain", shapes) + 500e6
+    peaks = [
+        peak_bytes("quantize", tmp_path / "plain", "-o", tmp_path / "small"),
+        peak_bytes("dequantize", tmp_path / "small", "-o", tmp_path / "back"),
+    ]
+    for path in tmp_path.rglob("*.safetensors"):
+        path.unlink()
+    print(f"peaks {peaks}, limit {limit}")
+    assert max(peaks) < limit
