@@ -11,7 +11,7 @@ from wavesmith.ops.elementwise.payload import write_variant
 from wavesmith.ops.elementwise.promises import schedule_dispatch
 from wavesmith.ops.elementwise.spec import spec_from
 from wavesmith.ops.quantize.payload import write_dispatch
-from wavesmith.ops.quantize.schedule import Schedule, tile_means, tile_values
+from wavesmith.ops.quantize.schedule import Schedule, Tiling, tile_means, tile_values
 from wavesmith.schedules import Overrides, elementwise_schedule, shipped_script
 from wavesmith.targets import Target
 
@@ -29,7 +29,8 @@ def compile_quantize(
     if target.generation:  # the dispatches of one module must agree on it
         target = replace(target, generation=replace(target.generation, wave_size=schedule.wave_size))
     is_nesting = spec.nested and spec.op == "quantize"
-    tilings = {spec.op: tile_values(replace(spec, nested=False) if is_nesting else spec, target, schedule)}
+    first_pass = replace(spec, nested=False) if is_nesting else spec
+    tilings: dict[str, Tiling] = {spec.op: tile_values(first_pass, target, schedule)}
     if is_nesting:
         scales = Spec("quantize", FORMATS["int8"], F32, NESTED_BLOCK)
         tilings |= {"mean": tile_means(scales, target, schedule), "nest": tile_values(scales, target, schedule)}

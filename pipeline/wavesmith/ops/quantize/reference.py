@@ -68,7 +68,7 @@ def quantize(x: Array, spec: Spec, table: Array | None = None) -> dict[str, Arra
         shrink = np.where(absmax > 2.0**126, np.float32(0.25), np.float32(1))
         factor = np.where(absmax > 0, 1 / (absmax * shrink), 0 if form.fp8 else np.nan)
         scaled = blocks * shrink[:, None] * factor[:, None]
-    codes = _codes(scaled.ravel(), form, table).astype(np.uint8)
+    codes: Array = _codes(scaled.ravel(), form, table).astype(np.uint8)
     if form.bits == 4:
         first, second = codes[::2], codes[1::2]
         codes = first | second << 4 if form.is_microscaled else first << 4 | second
