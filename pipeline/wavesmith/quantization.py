@@ -71,7 +71,7 @@ def _precompile(kernel: QuantizeKernel, target_name: str, operands: Sequence[Any
     views = {name: _view(name, array) for name, array in zip(kernel.names, operands, strict=False)}
     overlaps = any(first.may_overlap(second) for first, second in itertools.combinations(views.values(), 2))
     # Where there is no compiler, the entry with copies serves for the one without.
-    kernel.obtain(target, overlaps or any(needs_stand_in(name, view, target) for name, view in views.items()))
+    kernel.obtain(target, overlaps or any(needs_stand_in(kernel.spec, *each, target) for each in views.items()))
 
 
 class _Quantize:

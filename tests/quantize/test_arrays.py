@@ -18,7 +18,11 @@ from quantize.support import (
     to_torch,
     weights,
 )
+from wavesmith import quantization
+from wavesmith.dtypes import BY_LONG_NAME
+from wavesmith.runtime.arrays import empty_on_host
 from wavesmith.runtime.quantize import invocations
+from wavesmith.targets import Target
 
 
 def test_the_block_is_not_tied_to_the_wave(every_place):
@@ -101,6 +105,24 @@ def test_quantized_arrays_may_be_views(place, step):
     for name, array in expected.arrays.items():
         assert_same_bits(to_numpy(out.arrays[name]), array.ravel())
     assert_same_bits(to_numpy(place.call(ws.dequantize, out)), dequantize(place, expected))
+
+
+def test_every_array_may_be_misaligned_where_vectors_may_not(tmp_path, monkeypatch):
+    """CUDA's rule, applied to the CPU. Nested scales are stored as vectors too."""
+    monkeypatch.setenv("WAVESMITH_CACHE", str(tmp_path))
+    monkeypatch.setattr(quantization, "_kernels", {})
+    monkeypatch.setattr(Target, "needs_aligned_vectors", True)
+
+    def misaligned(array):
+        room = empty_on_host(BY_LONG_NAME[array.dtype.name], (array.size + 1,))
+        room[1:] = array.ravel()
+        return room[1:].reshape(array.shape)
+
+    x = weights("f32", 64)
+    aligned = ws.quantize(x, nested=True)
+    q = ws.quantize(misaligned(x), nested=True, out=mapped(lambda array: misaligned(np.zeros_like(array)), aligned))
+    assert_is_reference(q, x)
+    assert_same_bits(ws.dequantize(q, out=misaligned(x)), ws.dequantize(aligned))
 
 
 def test_a_result_may_overwrite_its_input(place):

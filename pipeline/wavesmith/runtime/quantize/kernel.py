@@ -39,8 +39,10 @@ def adopt_arrays(names: Sequence[str], values: Sequence[Any], stream: int | None
     return adopted
 
 
-def needs_stand_in(name: str, view: View, target: Target) -> bool:
-    is_misaligned = target.needs_aligned_vectors and name in ("x", "data") and view.address % _VECTOR_BYTES
+def needs_stand_in(spec: Spec, name: str, view: View, target: Target) -> bool:
+    # Nested scales are written as the codes of a second pass.
+    moves_as_vectors = name in ("x", "data") or (name == "absmax" and spec.nested and spec.op == "quantize")
+    is_misaligned = target.needs_aligned_vectors and moves_as_vectors and view.address % _VECTOR_BYTES
     return bool(view.size and (is_misaligned or not view.is_contiguous))
 
 
@@ -186,7 +188,7 @@ class _Call:
         self._always_staged = {
             slot
             for slot, (name, view) in enumerate(self._named.items())
-            if needs_stand_in(name, view, self.device.target)
+            if needs_stand_in(kernel.spec, name, view, self.device.target)
             or ADAPTERS[type(operands[slot])].needs_copy(operands[slot])
         }
         self._hazards = [
