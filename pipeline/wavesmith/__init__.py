@@ -41,6 +41,7 @@ from wavesmith.functions import (
     where,
 )
 from wavesmith.jit import elementwise
+from wavesmith.quantization import Quantized, dequantize, quantize
 from wavesmith.runtime.devices import SimulatedDevice
 from wavesmith.runtime.loading import load
 from wavesmith.selection import cumsum, nonzero, partition, select, unique_consecutive
@@ -50,6 +51,7 @@ __all__ = [
     "BundleError",
     "CompileError",
     "DeviceError",
+    "Quantized",
     "SimulatedDevice",
     "SpecError",
     "WavesmithError",
@@ -63,6 +65,7 @@ __all__ = [
     "clamp",
     "cos",
     "cumsum",
+    "dequantize",
     "div",
     "elementwise",
     "eq",
@@ -85,6 +88,7 @@ __all__ = [
     "nonzero",
     "partition",
     "pow",
+    "quantize",
     "relu",
     "remainder",
     "rsqrt",

@@ -8,11 +8,8 @@ from msgspec import Struct, structs
 from wavesmith.bundle.plan import Plan
 
 FORMAT = 1
-FAMILIES = (
-    "elementwise",
-    "select",
-    "program",
-)  # each has a module of its name in wavesmith.runtime and wavesmith.families
+# Each has a module of its name in wavesmith.runtime and in wavesmith.families.
+FAMILIES = ("elementwise", "select", "quantize", "program")
 
 # How an array's innermost dimension is read or written.
 # stream: consecutive, and no element twice. cached: consecutive. splat: one value. strided: any step.

@@ -23,7 +23,6 @@ from wavesmith.runtime.views import HOST, View
 from wavesmith.targets import Target
 
 _BYTE = DTYPES["u8"]
-_ONE_CORE_ITEMS = 2**17
 
 
 @dataclass(frozen=True)
@@ -123,11 +122,9 @@ class Call:
         scalars = [Scalar(slot, dtype) for slot, dtype in enumerate(scalar_types)]
         invocation = Invocation(code, (*buffers, *scalars, *words), first_allocation=len(buffers))
 
-        # The CPU stays on one core if every "result" is small, and a count always is.
-        is_long_on_cpu = self._device.target.driver == "cpu" and self._views[0].size > _ONE_CORE_ITEMS
         roles: list[Any] = ["input"] * self._input_count
         roles += ["result" if source.form.is_whole else "updated"] * len(source.results)
-        roles += ["updated" if is_long_on_cpu else "result"] * bool(source.form.counts)
+        roles += ["result"] * bool(source.form.counts)
         operands = list(map(Operand, self._names, self._views, roles))
         if self._device.choose_launcher(launcher, code, place) == "iree":
             return self._device.by_iree([invocation], operands)
