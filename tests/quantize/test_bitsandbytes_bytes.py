@@ -39,7 +39,7 @@ def assert_differs_only_at_boundaries(q, their_data, x):
     assert (distance <= 2 * np.abs(np.spacing(edges))).any(axis=1).all()
 
 
-@pytest.mark.parametrize("block", [64, pytest.param(256, marks=pytest.mark.full), 4096])
+@pytest.mark.parametrize("block", [64, *(pytest.param(n, marks=pytest.mark.full) for n in (256, 4096))])
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("name", ["nf4", "fp4", "int8"])
 def test_the_bytes_that_a_gpu_gave(place, name, dtype, block):

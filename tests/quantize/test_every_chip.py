@@ -12,33 +12,28 @@ from wavesmith.bundle.quantization import BLOCK_SIZES, FORMATS
 from wavesmith.targets import TARGETS
 
 
-def case(name, block, is_wide=True):
-    """The types take turns. The default suite has a sample; a wide one adds each format, and every size of NF4."""
-    number = zlib.crc32(f"{name}/{block}".encode())
-    is_default = (is_wide and (name == "nf4" or block == FORMATS[name].default_block)) or number % 8 == 0
-    return pytest.param(name, block, list(TYPES)[number % 3], marks=() if is_default else pytest.mark.full)
+def case(name, block, sample):
+    """The types take turns. The default suite has only the sample."""
+    dtype = list(TYPES)[zlib.crc32(f"{name}/{block}".encode()) % 3]
+    return pytest.param(name, block, dtype, marks=() if (name, block) in sample else pytest.mark.full)
 
 
-CASES = [
-    case(name, block)
-    for name, form in FORMATS.items()
-    for block in BLOCK_SIZES
-    if block == 32 or not form.is_microscaled
-]
+PAIRS = [(name, block) for name, form in FORMATS.items() for block in ([32] if form.is_microscaled else BLOCK_SIZES)]
+SAMPLE = {("nf4", 64), ("nf4", 1024), ("fp4", 4096), ("int8", 256), ("mxfp8_e5m2", 32), ("fp8_e5m2_fnuz", 2048)}
 
 
 @pytest.mark.sampled
-@pytest.mark.parametrize("name, block, dtype", CASES)
+@pytest.mark.parametrize("name, block, dtype", [case(*pair, SAMPLE) for pair in PAIRS])
 def test_every_format_and_block_size(every_place, name, block, dtype):
     check_round_trip(every_place, weights(dtype, block), name, block)
 
 
-@pytest.mark.parametrize("name, block, dtype", [case(*each.values[:2], is_wide=False) for each in CASES])
+@pytest.mark.parametrize("name, block, dtype", [case(*pair, {("nf4", 32), ("int8", 4096)}) for pair in PAIRS])
 def test_wave64_on_rdna(name, block, dtype):
     check_round_trip(Place("sim:gfx1201"), weights(dtype, block), name, block, schedule={"wave_size": 64})
 
 
-@pytest.mark.parametrize("block", [32, 64])
+@pytest.mark.parametrize("block", [pytest.param(32, marks=pytest.mark.full), 64])
 @pytest.mark.parametrize("target", [name for name, target in TARGETS.items() if target.driver == "hip"])
 def test_small_blocks_run_on_every_target(target, block, full):
     for wave_size in {TARGETS[target].wave_size, *[64] * full}:
@@ -70,7 +65,13 @@ def test_nested_scales(every_place, name, block, dtype):
 
 
 @pytest.mark.sampled
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("fp4", "int8", "mxfp4", "fp8") else pytest.param(name, marks=pytest.mark.full)
+        for name in FORMATS
+    ],
+)
 def test_the_ends_of_the_range(every_place, name):
     """Scales from subnormal to the largest, with NaNs of both kinds and infinities."""
     random = np.random.default_rng(1)
@@ -92,6 +93,6 @@ def test_the_ends_of_the_range(every_place, name):
     ],
     ids=["least", "most", "nontemporal"],
 )
-@pytest.mark.parametrize("block, dtype", [(32, "bf16"), (4096, "f32")])
+@pytest.mark.parametrize("block, dtype", [pytest.param(32, "bf16", marks=pytest.mark.full), (4096, "f32")])
 def test_no_schedule_changes_the_bytes(schedule, block, dtype):
     check_round_trip(Place("sim:gfx942"), weights(dtype, block), "nf4", block, schedule=schedule)
