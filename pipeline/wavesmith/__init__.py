@@ -44,6 +44,7 @@ from wavesmith.jit import elementwise
 from wavesmith.quantization import Quantized, dequantize, quantize
 from wavesmith.runtime.devices import SimulatedDevice
 from wavesmith.runtime.loading import load
+from wavesmith.selection import cumsum, nonzero, partition, select, unique_consecutive
 
 __all__ = [
     "ArgumentError",
@@ -63,6 +64,7 @@ __all__ = [
     "cast",
     "clamp",
     "cos",
+    "cumsum",
     "dequantize",
     "div",
     "elementwise",
@@ -83,16 +85,20 @@ __all__ = [
     "mul",
     "ne",
     "neg",
+    "nonzero",
+    "partition",
     "pow",
     "quantize",
     "relu",
     "remainder",
     "rsqrt",
+    "select",
     "sigmoid",
     "silu",
     "sin",
     "sqrt",
     "sub",
     "tanh",
+    "unique_consecutive",
     "where",
 ]

@@ -93,8 +93,10 @@ class Cpu(Device):
         return super().by_iree(invocations, operands)
 
     def iree_device(self, operands: Sequence[Operand]) -> IreeDevice:
-        results = [operand.view for operand in operands if operand.role == "result"]
-        is_small = results and all(view.size * view.dtype.size < _INLINE_BYTES for view in results)
+        # A program that allocates its own results may do any amount of work.
+        is_small = any(operand.role == "result" for operand in operands) and all(
+            operand.view.size * operand.view.dtype.size < _INLINE_BYTES for operand in operands
+        )
         return open_device("local-sync" if is_small else "local-task")
 
 
