@@ -40,7 +40,7 @@ class _CompilingSource:
         self.result_count = len(self._expression.results)
 
     def typed(self, given: Sequence[Given], out_dtypes: tuple[DType, ...]) -> Typed:
-        spec = Spec(self._expression, tuple(map(_input, self.names, given)))
+        spec = Spec(self._expression, tuple(map(describe_input, self.names, given)))
         for result, dtype in zip(spec.results, out_dtypes, strict=False):
             if dtype.kind < result.dtype.kind:
                 raise ArgumentError(
@@ -68,7 +68,7 @@ class _CompilingSource:
         return cache.obtain(path, build, label, instead=cache_path(spec, target, self._overrides, None))
 
 
-def _input(name: str, given: Given) -> Input:
+def describe_input(name: str, given: Given) -> Input:
     if isinstance(given, View):
         return Input(name, given.dtype, Weight.ARRAY if given.shape else Weight.ZERO_DIM)
     return Input(name, SCALAR_TYPES[given.__name__], Weight.SCALAR)

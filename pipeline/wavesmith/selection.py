@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec
 
 from wavesmith.dtypes import DType, find_dtype
 from wavesmith.errors import ArgumentError, SpecError, suggest
-from wavesmith.jit import _input
+from wavesmith.jit import describe_input
 from wavesmith.ops.expression.promotion import Weight
 from wavesmith.ops.select.spec import Spec, input_names, parse_predicate
 from wavesmith.runtime import arrays
@@ -103,7 +103,9 @@ class _Request(NamedTuple):
         for name in columns:
             if type(values[name]) in SCALAR_TYPES:
                 raise ArgumentError(f"{name} must be an array, not {type(values[name]).__name__}")
-        inputs = [_input(name, given) for name, given in zip(names, describe([values[n] for n in names]), strict=True)]
+        inputs = [
+            describe_input(name, given) for name, given in zip(names, describe([values[n] for n in names]), strict=True)
+        ]
         inputs[: len(columns)] = [replace(each, weight=Weight.ARRAY) for each in inputs[: len(columns)]]
         axes = max(1, len(arrays.view_of(values[columns[0]]).shape)) if self.gives_coordinates else 0
         return Spec(self.op, tuple(inputs), len(columns), predicates, self.layout, axes, self.sum_dtype)

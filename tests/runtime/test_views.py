@@ -61,6 +61,15 @@ def test_results_may_interleave(place):
     assert torch.equal(room.cpu(), torch.stack([-numbers(300), numbers(300)], dim=1))
 
 
+@pytest.mark.sampled
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.int64], ids=str)
+def test_a_strided_input_beside_vectors(every_place, dtype):
+    x = (numbers(96, 96) % 100).to(dtype)
+    line = x.flatten()
+    assert torch.equal(every_place.run(ws.add, line[::2], line[:4608]), line[::2] + line[:4608])
+    assert torch.equal(every_place.run(ws.add, x, x.T), x + x.T)
+
+
 def test_an_outer_product(place):
     assert torch.equal(place.run(ws.mul, numbers(70, 1), numbers(48)), numbers(70, 1) * numbers(48))
 

@@ -10,13 +10,12 @@ import numpy as np
 import wavesmith as ws
 from wavesmith import cache
 from wavesmith.bench import Row
-from wavesmith.bench.timing import gpu_times, gpu_torch, wall_times
+from wavesmith.bench.timing import gpu_times, gpu_torch, require, wall_times
 from wavesmith.bundle.manifest import Bundle
 from wavesmith.compiler import iree
 from wavesmith.compiler.module import Source
 from wavesmith.compiler.program import compile_program
 from wavesmith.dtypes import BF16, DTYPES, DType, Kind
-from wavesmith.families import Mismatch
 from wavesmith.ops.templates import render
 from wavesmith.runtime.arrays import empty_on_host
 from wavesmith.runtime.devices import find_device
@@ -45,11 +44,6 @@ def precompile(target: Target) -> None:
     _BIAS_GELU.precompile(target.name, matrix, matrix[0])
 
 
-def _require(agrees: Any, work: str) -> None:
-    if not agrees:
-        raise Mismatch(f"{work} gave a wrong result, so it was not timed")
-
-
 def _adds(torch: Any, where: str) -> Iterator[Row]:
     target = find_device(torch.device("cuda")).target
     for dtype in _ADD_TYPES:
@@ -58,7 +52,7 @@ def _adds(torch: Any, where: str) -> Iterator[Row]:
         out = torch.empty_like(a)
         adds: list[Callable[..., Any]] = [ws.add, torch.add, Kernels(_stock_add(dtype, target))["add"]]
         for add in adds:
-            _require(torch.equal(add(a, b, out=out.zero_()), a + b), work)
+            require(torch.equal(add(a, b, out=out.zero_()), a + b), work)
         ours, eager, stock = gpu_times([partial(add, a, b, out=out) for add in adds])
         yield Row(work, where, ours, "PyTorch eager", eager, note=f"{3 * a.nbytes / ours / 1e12:.2f} TB/s")
         yield Row(work, where, ours, "stock IREE", stock)
@@ -73,7 +67,7 @@ def _fusions(torch: Any, where: str) -> Iterator[Row]:
     ]
     for text, kernel, function, second in cases:
         work, compiled = f"{text}, bf16, {_ROWS}x{_COLUMNS}", torch.compile(function, dynamic=False)
-        _require(torch.allclose(kernel(x, second).float(), function(x.float(), second.float()), 2**-8, 1e-6), work)
+        require(torch.allclose(kernel(x, second).float(), function(x.float(), second.float()), 2**-8, 1e-6), work)
         ours, theirs = gpu_times([partial(kernel, x, second), partial(compiled, x, second)])
         yield Row(work, where, ours, "torch.compile", theirs)
 
@@ -81,7 +75,7 @@ def _fusions(torch: Any, where: str) -> Iterator[Row]:
 def _small_calls(torch: Any, where: str) -> Iterator[Row]:
     a, b, out = (torch.randn(1024, device="cuda", dtype=torch.bfloat16) for _ in range(3))
     work = "add, bf16, 1,024 elements with out=, a call"
-    _require(torch.equal(ws.add(a, b, out=out), a + b), work)
+    require(torch.equal(ws.add(a, b, out=out), a + b), work)
     rivals = [lambda: ws.add(a, b, out=out), lambda: torch.add(a, b, out=out)]
     ours, theirs = wall_times(rivals, calls=2000, wait=torch.cuda.synchronize)
     yield Row(work, where, ours, "torch.add", theirs, note=f"{ours / theirs:.2f}x its time")
@@ -100,7 +94,7 @@ def _on_cpu() -> Iterator[Row]:
     def with_numpy() -> None:
         np.add(np.multiply(x, 2.5, out=out), y, out=out)
 
-    _require(np.allclose(saxpy(2.5, x, y, out=out), 2.5 * x + y, 1e-6, 1e-6), work)
+    require(np.allclose(saxpy(2.5, x, y, out=out), 2.5 * x + y, 1e-6, 1e-6), work)
     tracemalloc.start()
     saxpy(2.5, x, y, out=out)
     _, allocated = tracemalloc.get_traced_memory()

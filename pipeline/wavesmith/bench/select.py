@@ -15,8 +15,7 @@ import numpy as np
 
 import wavesmith as ws
 from wavesmith.bench import Row, Unavailable
-from wavesmith.bench.elementwise import _require
-from wavesmith.bench.timing import Work, gpu_times, gpu_torch, wall_times
+from wavesmith.bench.timing import Work, gpu_times, gpu_torch, require, wall_times
 from wavesmith.dtypes import DTYPES, F32, DType
 from wavesmith.errors import DeviceError
 from wavesmith.ops.select.schedule import TILE_ORDERS
@@ -91,7 +90,7 @@ def _beside_cub(torch: Any, where: str) -> Iterator[Row]:
         ]
         for rival in rivals:
             rival()
-        _require(counts[0] == counts[1] and torch.equal(*outs), work)
+        require(counts[0] == counts[1] and torch.equal(*outs), work)
         ours, theirs = gpu_times(rivals, calls=10, rounds=9)
         moved = x.nbytes + dtype.size * (_ITEMS if op == "partition" else int(counts[0]))
         ratios.append((ours, theirs))
@@ -103,12 +102,12 @@ def _beside_cub(torch: Any, where: str) -> Iterator[Row]:
 
 def _beside_torch(torch: Any, where: str) -> Iterator[Row]:
     work, x = "select, f32, 2^27 items, 50% kept, allocating and waiting", _sample(torch, "select", F32, 0.5)
-    _require(torch.equal(ws.select(x, "x > 0"), x[x > 0]), work)
+    require(torch.equal(ws.select(x, "x > 0"), x[x > 0]), work)
     ours, theirs = wall_times([lambda: ws.select(x, "x > 0"), lambda: x[x > 0]], 10, wait=torch.cuda.synchronize)
     yield Row(work, where, ours, "PyTorch x[x > 0]", theirs)
 
     work, out = "cumsum, f32, 2^27 items", torch.empty_like(x)
-    _require(torch.allclose(ws.cumsum(x).double(), x.double().cumsum(0), 1e-6, 0), work)
+    require(torch.allclose(ws.cumsum(x).double(), x.double().cumsum(0), 1e-6, 0), work)
     ours, theirs = gpu_times([lambda: ws.cumsum(x, out=out), lambda: torch.cumsum(x, 0, out=out)], 10, 9)
     yield Row(work, where, ours, "torch.cumsum", theirs)
 
@@ -137,7 +136,7 @@ def _tickets(torch: Any, where: str) -> Iterator[Row]:
             torch.cuda.synchronize()
             rival()
             torch.cuda.synchronize()
-            _require(all(torch.equal(out[:n], expected) for out, n in zip(outs, counts, strict=True)), work)
+            require(all(torch.equal(out[:n], expected) for out, n in zip(outs, counts, strict=True)), work)
         times = wall_times(rivals, calls=24 // stream_count, rounds=7, wait=torch.cuda.synchronize)
         ours, theirs = (time / stream_count for time in times)
         yield Row(work, where, ours, "block_id", theirs, note=f"the ticket costs {ours / theirs - 1:+.1%}")
@@ -153,7 +152,7 @@ def _on_gpu() -> Iterator[Row]:
 def _cpu_row(dtype: DType, share: float) -> Row:
     work = f"select, {dtype}, 2^25 items, {share:.0%} kept"
     x = np.where(np.random.default_rng(0).random(2**25) < share, np.int8(3), np.int8(-3)).astype(dtype.numpy)
-    _require(np.array_equal(ws.select(x, "x > 0"), x[x > 0]), work)
+    require(np.array_equal(ws.select(x, "x > 0"), x[x > 0]), work)
     ours, theirs = wall_times([lambda: ws.select(x, "x > 0"), lambda: x[x > 0]], rounds=7)
     return Row(work, "CPU", ours, "NumPy x[x > 0]", theirs)
 

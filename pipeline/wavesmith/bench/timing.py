@@ -7,8 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from wavesmith.bench import Unavailable
+from wavesmith.families import Mismatch
 
 Work = Callable[[], object]
+
+
+def require(agrees: Any, work: str) -> None:
+    if not agrees:
+        raise Mismatch(f"{work} gave a wrong result, so it was not timed")
 
 
 def gpu_torch() -> Any:

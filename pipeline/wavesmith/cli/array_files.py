@@ -9,15 +9,13 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from wavesmith.dtypes import DTYPES, DType
+from wavesmith.checkpoints.tensor_files import TYPE_NAMES
+from wavesmith.dtypes import DType
 from wavesmith.errors import ArgumentError
 from wavesmith.files import replacing
 
 SAFETENSORS = ".safetensors"
-_SAFETENSORS_TYPES = {
-    **{name.upper(): dtype for name, dtype in DTYPES.items() if not dtype.is_fp8},
-    **{f"F8_{name[2:].upper().removesuffix('FN')}": dtype for name, dtype in DTYPES.items() if dtype.is_fp8},
-}
+_SAFETENSORS_TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
 
 def read_npy(path: Path, expected: DType | None) -> NDArray[Any]:

@@ -9,9 +9,9 @@ import numpy as np
 
 from wavesmith.bundle.manifest import Bundle, Kernel
 from wavesmith.compiler.elementwise import compile_elementwise
-from wavesmith.dtypes import DType, Kind
+from wavesmith.dtypes import DType
 from wavesmith.families import Mismatch, Recipe
-from wavesmith.families.samples import random_array
+from wavesmith.families.samples import SCALARS, random_array
 from wavesmith.jit import cache_path
 from wavesmith.ops.elementwise.spec import Definition, Spec, spec_from
 from wavesmith.ops.expression.agreement import disagreements
@@ -39,7 +39,6 @@ _LAYOUTS: list[tuple[str, tuple[int, ...], View]] = [
     ("ragged rows", (3, 9, 128), lambda a: a[:, 1:, :101]),
     ("six dimensions", (3, 3, 3, 3, 3, 5), lambda a: a[:2, 1:, :2, 1:, ::2, ::2]),
 ]
-_SCALARS = {Kind.FLOAT: 1.7, Kind.INT: 3, Kind.BOOL: True}
 _BROADCASTS: dict[str | None, View] = {"row": lambda a: a[(0,) * (a.ndim - 1)], "column": lambda a: a[..., :1]}
 
 
@@ -47,7 +46,7 @@ def verify(bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.
     spec = spec_from(kernel.definition)
 
     def inputs_of(shape: tuple[int, ...], view: View) -> dict[str, Any]:
-        inputs: dict[str, Any] = {each.name: _SCALARS[each.dtype.kind] for each in spec.scalars}
+        inputs: dict[str, Any] = {each.name: SCALARS[each.dtype.kind] for each in spec.scalars}
         for each in spec.arrays:
             is_item = each.weight == Weight.ZERO_DIM
             inputs[each.name] = (

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from wavesmith.dtypes import DType, Kind
 from wavesmith.runtime.arrays import empty_on_host
 
+SCALARS = {Kind.FLOAT: 1.7, Kind.INT: 3, Kind.BOOL: True}
+
 
 def random_array(random: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> NDArray[Any]:
     """Aligned, so that a view decides which variant it takes. Integers are half small, half of any size."""

@@ -13,8 +13,7 @@ from wavesmith.compiler.iree import Options
 from wavesmith.compiler.select import compile_select
 from wavesmith.dtypes import DTYPES, Kind
 from wavesmith.families import Mismatch, Recipe
-from wavesmith.families.elementwise import _SCALARS
-from wavesmith.families.samples import random_array
+from wavesmith.families.samples import SCALARS, random_array
 from wavesmith.ops.expression.promotion import Weight
 from wavesmith.ops.expression.reference import Array, cast
 from wavesmith.ops.select import reference
@@ -58,7 +57,7 @@ def verify(bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.
     lengths = sorted({0, 1, 63, 65, *(n for tile in tiles for n in (tile, tile + 1)), 3 * max(tiles) - 77})
 
     def inputs_of(shape: tuple[int, ...], view: View) -> dict[str, Any]:
-        inputs: dict[str, Any] = {each.name: _SCALARS[each.dtype.kind] for each in spec.scalars}
+        inputs: dict[str, Any] = {each.name: SCALARS[each.dtype.kind] for each in spec.scalars}
         for each in spec.arrays:
             if each.weight == Weight.ZERO_DIM:
                 inputs[each.name] = random_array(random, each.dtype, ())

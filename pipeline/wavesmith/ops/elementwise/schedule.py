@@ -48,7 +48,7 @@ class Schedule:
         """The numbers that one dispatch really gets. Operands are (bytes an element, access)."""
         sizes = [size for size, _ in (*inputs, *outputs)]
         elements = max(run, self.elements_per_thread)
-        if target.driver != "cpu" and run < self.run_for(sizes):
+        if target.driver != "cpu" and 1 == run < self.run_for(sizes):
             elements = min(elements, _SCALAR_SWEEPS)
         if target.driver != "cpu" and "elements_per_thread" not in self.chosen:
             while elements > run and elements * sum(size for size, _ in inputs) > _LOADED_BYTES_PER_THREAD:

@@ -9,6 +9,7 @@ from wavesmith.ops.expression.promotion import Weight
 from wavesmith.targets import Target
 
 _ROWS_RANK = 3  # enough for [batch, token, feature] with any of them sliced or broadcast
+_GATHERED_RUN = 8  # LLVM builds a longer vector of single elements in scratch memory
 
 
 def run_of(spec: Spec, schedule: Schedule) -> int:
@@ -23,6 +24,8 @@ def best_variant(
     scatters = target.driver != "cpu" and "strided" in access[len(spec.arrays) :]
     if scatters or (rank > 1 and row_length < run):
         return _general(spec, rank)
+    if target.driver != "cpu" and "strided" in access:
+        run = min(run, _GATHERED_RUN)
     return ViewGuard(rank, run, tuple(access), target.needs_aligned_vectors)
 
 
