@@ -1,5 +1,8 @@
 """A kernel compiler for AMD GPUs."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from wavesmith.errors import ArgumentError, BundleError, CompileError, DeviceError, SpecError, WavesmithError
 from wavesmith.functions import (
     abs,
@@ -41,10 +44,12 @@ from wavesmith.functions import (
     where,
 )
 from wavesmith.jit import elementwise
-from wavesmith.quantization import Quantized, dequantize, quantize
 from wavesmith.runtime.devices import SimulatedDevice
 from wavesmith.runtime.loading import load
-from wavesmith.selection import cumsum, nonzero, partition, select, unique_consecutive
+
+if TYPE_CHECKING:
+    from wavesmith.quantization import Quantized, dequantize, quantize
+    from wavesmith.selection import cumsum, nonzero, partition, select, unique_consecutive
 
 __all__ = [
     "ArgumentError",
@@ -102,3 +107,20 @@ __all__ = [
     "unique_consecutive",
     "where",
 ]
+
+# These families load on first use, which keeps `import wavesmith` quick.
+_LAZY = {
+    **dict.fromkeys(("Quantized", "dequantize", "quantize"), "quantization"),
+    **dict.fromkeys(("cumsum", "nonzero", "partition", "select", "unique_consecutive"), "selection"),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'wavesmith' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"wavesmith.{_LAZY[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -11,6 +11,7 @@ import numpy as np
 
 from wavesmith.dtypes import BY_LONG_NAME, DType
 from wavesmith.errors import ArgumentError
+from wavesmith.host import prefer_huge_pages
 from wavesmith.runtime import dlpack
 from wavesmith.runtime.views import ALIGNMENT, HOST, View, dense_strides
 
@@ -135,7 +136,11 @@ class _PyTorch(Adapter):
         self, like: Any, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], stream: Any = None
     ) -> Any:
         torch_dtype = getattr(self._torch, dtype.long_name)
-        if stream is None or not like.is_cuda:
+        if not like.is_cuda:
+            tensor = self._torch.empty_strided(shape, strides, dtype=torch_dtype, device=like.device)
+            prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
+            return tensor
+        if stream is None:
             return self._torch.empty_strided(shape, strides, dtype=torch_dtype, device=like.device)
         # PyTorch reuses freed memory in the order of the stream that it was allocated on.
         with self._on_stream(stream, like.device):
