@@ -49,10 +49,15 @@ def test_a_script_that_matches_nothing_is_an_error(script, target, variants):
         build(target, script=script(MATCHES_NOTHING), variants=variants)
 
 
+def test_narrower_vectors_than_promised_are_an_error(script):
+    narrow = "#promised = $VECTOR\n" + SHIPPED.replace("[$VECTOR]", "[2]")
+    with pytest.raises(CompileError, match=r"did not take.*no 16-byte load; the widest is 4"):
+        build("gfx942", script=script(narrow))
+
+
 @pytest.mark.parametrize(
     "old, new, message",
     [
-        ("tile_sizes [$VECTOR]\n", "tile_sizes [2]\n", "did not take.*no 16-byte load"),
         ('transform.annotate %loads "nontemporal" = %hint : !op, !param', "", "did not take.*not nontemporal"),
         ("[$THREADS, 1, 1]", "[128, $THREADS, 1]", "mine.mlir|did not take|threads"),
         ("$THREADS", "$THREDS", r"unknown parameter \$THREDS; did you mean THREADS"),

@@ -40,15 +40,20 @@ def _spelled(instruction):
 
 def _without_padding(kernel, assembly_lines, listing):
     """The listing, less the no-ops that alignment put between instructions and after the last."""
-    kept = []
-    remaining = iter(listing)
+    kept, padding, position = [], [], 0
     previous = kernel.instructions[0].line
     for instruction in kernel.instructions:
-        powers = re.findall(r"^\s*\.p2align\s+(\d+)", "\n".join(assembly_lines[previous : instruction.line]), re.M)
-        alignment = 2 ** max(map(int, powers), default=0)
-        kept.append(next((line for line in remaining if line.text != "s_nop 0" or line.address % alignment == 0), None))
-        previous = instruction.line
-    same_length = None not in kept and all(line.text in ("s_nop 0", "s_code_end") for line in remaining)
+        between = "\n".join(assembly_lines[previous : instruction.line])
+        # A third operand is the most bytes to add. If it takes more than that, none are added.
+        for power, most in re.findall(r"^\s*\.p2align\s+(\d+)(?:,[^,\n]*, *(\d+))?", between, re.M):
+            gap = -listing[position].address % 2 ** int(power) if position < len(listing) else 0
+            if not most or gap <= int(most):
+                padding += listing[position : position + gap // 4]
+                position += gap // 4
+        kept += listing[position : position + 1]
+        position, previous = position + 1, instruction.line
+    is_padding = all(line.text in ("s_nop 0", "s_code_end") for line in padding + listing[position:])
+    same_length = len(kept) == len(kernel.instructions) and is_padding
     assert same_length, f"{kernel.name}: the text and the code differ in length"
     return kept
 

@@ -20,6 +20,8 @@ from wavesmith.targets import Target
 # A path that the compiler sees ends up in the vmfb, so it only ever sees these.
 PAYLOAD, LIBRARY, OUTPUT, DUMPS = "payload.mlir", "library.mlir", "module.vmfb", "stages"
 _SCRIPT_PASS = "iree-codegen-materialize-user-configs"
+# With its threads on, the compiler has hung once in a few thousand runs. Compiles run side by side instead.
+_PROCESS_FLAGS = ("--mlir-disable-threading", "--mlir-print-op-on-diagnostic=false")
 _COMMON_FLAGS = (
     "--iree-input-demote-f64-to-f32=false",
     # These two keep the host code a straight list of kernel launches, which a plan can record.
@@ -134,7 +136,7 @@ class Workspace:
     def run(self, flags: Sequence[str]) -> None:
         try:
             finished = subprocess.run(
-                [require_compiler(), PAYLOAD, *flags, "--mlir-print-op-on-diagnostic=false", "-o", OUTPUT],
+                [require_compiler(), PAYLOAD, *flags, *_PROCESS_FLAGS, "-o", OUTPUT],
                 cwd=self.path,
                 # After a crash, naming the stack's frames can take a minute. The linker trips on spaces in TMPDIR.
                 env={**os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1", "TMPDIR": "."},
