@@ -61,7 +61,10 @@ def listings(path: Path, names: Iterable[str], flags: Sequence[str]) -> dict[str
 
 def descriptors_of(path: Path, names: Iterable[str], target_name: str) -> dict[str, str]:
     symbols = ",".join(f"{name}.kd" for name in names)
-    output = run_tool("llvm-objdump", "-D", f"--mcpu={target_name}", f"--disassemble-symbols={symbols}", path)
+    starts = re.findall(r"^([0-9a-f]+) .*\.kd$", run_tool("llvm-objdump", "--syms", path), re.MULTILINE)
+    # A descriptor is 64 bytes. Unless told, llvm-objdump takes an unnamed table after the last one for part of it.
+    stop = f"--stop-address={max(int(start, 16) for start in starts) + 64}"
+    output = run_tool("llvm-objdump", "-D", f"--mcpu={target_name}", f"--disassemble-symbols={symbols}", stop, path)
     return {match[1]: match[0] for match in re.finditer(r"\.amdhsa_kernel (\S+).*?\.end_amdhsa_kernel", output, re.S)}
 
 
