@@ -20,7 +20,7 @@ from wavesmith.targets import Target
 # A path that the compiler sees ends up in the vmfb, so it only ever sees these.
 PAYLOAD, LIBRARY, OUTPUT, DUMPS = "payload.mlir", "library.mlir", "module.vmfb", "stages"
 _SCRIPT_PASS = "iree-codegen-materialize-user-configs"
-# With its threads on, the compiler has hung once in a few thousand runs. Compiles run side by side instead.
+# With its threads on, the compiler can hang on a module of several dispatches. Compiles run side by side instead.
 _PROCESS_FLAGS = ("--mlir-disable-threading", "--mlir-print-op-on-diagnostic=false")
 _COMMON_FLAGS = (
     "--iree-input-demote-f64-to-f32=false",
