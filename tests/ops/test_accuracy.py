@@ -58,7 +58,9 @@ def assert_within(limit, name, result, exact, place, *inputs):
 
 @pytest.mark.sampled
 @pytest.mark.parametrize("group", UNARY)
-@pytest.mark.parametrize("dtype, limit", [("f32", 4), ("f16", 0.55), ("bf16", 0.55), ("f64", 8)])
+@pytest.mark.parametrize(
+    "dtype, limit", [("f32", 4), pytest.param("f16", 0.55, marks=pytest.mark.full), ("bf16", 0.55), ("f64", 8)]
+)
 def test_functions_of_one_value(every_place, group, dtype, limit, full):
     x = whole_range(TORCH_TYPES[dtype], count_for(every_place, full), seed=1)
     names = UNARY[group].split()

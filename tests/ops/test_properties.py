@@ -81,7 +81,7 @@ def random_expression(rng, inputs, depth, forms=EXACT_FORMS):
 
 @pytest.mark.sampled
 @pytest.mark.parametrize(
-    "seed", [seed if seed < 24 else pytest.param(seed, marks=pytest.mark.full) for seed in range(120)]
+    "seed", [seed if seed < 12 else pytest.param(seed, marks=pytest.mark.full) for seed in range(120)]
 )
 def test_agrees_with_pytorch(every_place, seed):
     rng = random.Random(seed)
