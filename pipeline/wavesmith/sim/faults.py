@@ -10,6 +10,7 @@ Kind = Literal[
     "misaligned",
     "uninitialized",
     "lds-race",
+    "matrix-operand",
     "unwritten-output",
     "launch",
     "hang",

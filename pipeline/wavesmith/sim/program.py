@@ -8,13 +8,13 @@ from itertools import pairwise
 import numpy as np
 
 from wavesmith.isa.assembly import GfxKernel, Instruction
-from wavesmith.sim.decode import arithmetic, atomics, control, lanes, transfers
+from wavesmith.sim.decode import arithmetic, atomics, control, lanes, matrix, transfers
 from wavesmith.sim.decode.context import Context, Modifiers
 from wavesmith.sim.faults import SimulationError, Unsupported
 from wavesmith.sim.state.waves import Step
 from wavesmith.targets import Target
 
-_FAMILIES = (control, transfers, lanes, atomics, arithmetic)
+_FAMILIES = (control, transfers, lanes, atomics, matrix, arithmetic)
 _CLASSES = (  # the first that matches
     ("wait", control.WAITS),
     ("barrier", re.compile(r"s_barrier.*")),
