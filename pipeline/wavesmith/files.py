@@ -33,6 +33,13 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise SpecError(f"{path}: {error}") from None
 
 
+def check_format(found: object, newest: int, path: Path) -> None:
+    if type(found) is not int:
+        raise SpecError(f"{path}: format must be a whole number with no quotes, not {found!r}")
+    if not 1 <= found <= newest:
+        raise SpecError(f"{path} has format {found!r}, and this wavesmith reads up to {newest}")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary name beside `path`. It takes that file's place only once it is whole."""

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from wavesmith import families
+from wavesmith.bundle.manifest import FAMILIES
 from wavesmith.errors import SpecError, suggest
-from wavesmith.files import read_toml
-from wavesmith.schedules import Overrides, check_format
+from wavesmith.files import check_format, read_toml
+from wavesmith.schedules import Overrides
 
 FORMAT = 1
 _SHARED_KEYS = ("op", "schedule", "transform")
@@ -20,12 +21,17 @@ class Entry:
     name: str
     recipe: families.Recipe
     overrides: Overrides
+    family: str = ""
+    table: Mapping[str, Any] = field(default_factory=dict)  # its own keys, and its op
+    folder: Path = Path()
 
 
 def read_kernel_list(path: Path) -> list[Entry]:
     document = read_toml(path)
     check_format(document.pop("format", FORMAT), FORMAT, path)
-    kernels = document.pop("kernels", {})
+    kernels, records = document.pop("kernels", {}), document.pop("records", "")
+    if not isinstance(records, str):
+        raise SpecError(f"{path}: records in a kernel list is the path of a file of tuning records")
     for key in document:
         raise SpecError(f"{path}: unknown key {key!r}; each kernel goes under a heading such as [kernels.my_add]")
     if not isinstance(kernels, dict) or not kernels:
@@ -36,7 +42,8 @@ def read_kernel_list(path: Path) -> list[Entry]:
             entries.append(read_entry(name, table, path.parent))
         except SpecError as error:
             raise SpecError(f"{path}: [kernels.{name}]: {error}") from None
-    return entries
+    tuned = Overrides().with_records(path.parent / records) if records else Overrides()
+    return [replace(entry, overrides=tuned.then(entry.overrides)) for entry in entries]
 
 
 def read_entry(name: str, table: Mapping[str, Any], folder: Path) -> Entry:
@@ -64,4 +71,7 @@ def read_entry(name: str, table: Mapping[str, Any], folder: Path) -> Entry:
         name,
         family.recipe(name, op, own, folder),
         overrides.with_script(folder / transform) if transform else overrides,
+        next(name for name in FAMILIES if families.family(name) is family),
+        {"op": op, **own},
+        folder,
     )

@@ -12,12 +12,11 @@ from wavesmith import cache
 from wavesmith.bundle.manifest import Bundle
 from wavesmith.bundle.quantization import Spec
 from wavesmith.errors import ArgumentError
-from wavesmith.ops.quantize.schedule import Schedule
 from wavesmith.quantized import Quantized, dtype_from
 from wavesmith.runtime import arrays
 from wavesmith.runtime.quantize.kernel import QuantizeKernel, adopt_arrays, needs_stand_in
 from wavesmith.runtime.views import View
-from wavesmith.schedules import Overrides, numbers_for, overrides_from
+from wavesmith.schedules import Overrides, overrides_from, quantize_schedule
 from wavesmith.targets import Target, find_target
 
 __all__ = ["Quantized", "dequantize", "quantize"]
@@ -27,15 +26,9 @@ TransformOption = str | os.PathLike[str] | None
 _kernels: dict[Hashable, QuantizeKernel] = {}
 
 
-def quantize_schedule(target: Target, overrides: Overrides) -> Schedule:
-    schedule = Schedule(**numbers_for("quantize", target, overrides)[0])
-    schedule.check(target)
-    return schedule
-
-
 def cache_path(spec: Spec, target: Target, overrides: Overrides, with_copies: bool) -> Path:
     script = overrides.script and overrides.script.text
-    return cache.path_for(target, spec, quantize_schedule(target, overrides), script, with_copies)
+    return cache.path_for(target, spec, quantize_schedule(target, overrides, spec), script, with_copies)
 
 
 def _obtain(spec: Spec, overrides: Overrides, target: Target, with_copies: bool) -> Bundle:
@@ -45,7 +38,7 @@ def _obtain(spec: Spec, overrides: Overrides, target: Target, with_copies: bool)
         from wavesmith.compiler import iree
         from wavesmith.compiler.quantize import compile_quantize
 
-        schedule = quantize_schedule(target, overrides)
+        schedule = quantize_schedule(target, overrides, spec)
         return compile_quantize(spec.op, spec, target, schedule, overrides, iree.Options(), with_copies)
 
     wanted, whole = (cache_path(spec, target, overrides, each) for each in (with_copies, True))
@@ -54,7 +47,7 @@ def _obtain(spec: Spec, overrides: Overrides, target: Target, with_copies: bool)
 
 def _kernel(spec: Spec, schedule: ScheduleOption, transform: TransformOption) -> QuantizeKernel:
     overrides = overrides_from("quantize", schedule, transform)
-    key = spec, repr(overrides.tables), overrides.script
+    key = spec, repr((overrides.tables, overrides.records)), overrides.script
     if key not in _kernels:
         _kernels[key] = QuantizeKernel(spec.op, spec, partial(_obtain, spec, overrides))
     return _kernels[key]

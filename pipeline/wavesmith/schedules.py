@@ -1,16 +1,22 @@
-"""Which numbers apply: the target's own, then the user's file, then single settings."""
+"""Which numbers apply: the target's own, then tuning records, then the user's file, then single settings."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from wavesmith.bundle import manifest
+from wavesmith import records
+from wavesmith.bundle import manifest, quantization
 from wavesmith.errors import SpecError, suggest
-from wavesmith.files import read_text, read_toml, shipped
+from wavesmith.files import check_format, read_text, read_toml, shipped
+from wavesmith.ops.elementwise import spec as elementwise
 from wavesmith.ops.elementwise.schedule import Schedule
+from wavesmith.ops.quantize.schedule import Schedule as QuantizeSchedule
+from wavesmith.ops.select import spec as select
+from wavesmith.ops.select.schedule import Schedule as SelectSchedule
+from wavesmith.records import Record, Values, keys
 from wavesmith.targets import TARGETS, Target, find_target
 
 FORMAT = 1
@@ -47,18 +53,58 @@ class Overrides:
 
     tables: tuple[Mapping[tuple[str, str], Numbers], ...] = ()  # later ones win
     script: Script | None = None
+    records: tuple[Record, ...] = ()
+    reads_environment: bool = True  # for more records
+    dispatch: Values | None = None  # the dispatch of a program that is being scheduled, as its record names it
 
     def with_numbers(self, numbers: Numbers, family: str = "") -> "Overrides":
-        return Overrides((*self.tables, {("", family): dict(numbers)}), self.script)
+        return replace(self, tables=(*self.tables, {("", family): dict(numbers)}))
 
     def with_file(self, path: Path) -> "Overrides":
-        return Overrides((*self.tables, _read_schedule_file(path)), self.script)
+        """A file of numbers, or of tuning records."""
+        document = read_toml(path)
+        if "records" in document:
+            return replace(self, records=self.records + records.from_document(document, path))
+        return replace(self, tables=(*self.tables, _tables_of(document, path)))
+
+    def with_records(self, path: Path) -> "Overrides":
+        return replace(self, records=self.records + records.read(path))
 
     def with_script(self, path: Path) -> "Overrides":
-        return Overrides(self.tables, Script.read(path))
+        return replace(self, script=Script.read(path))
 
     def then(self, later: "Overrides") -> "Overrides":
-        return Overrides(self.tables + later.tables, later.script or self.script)
+        reads_environment = self.reads_environment and later.reads_environment
+        return Overrides(
+            self.tables + later.tables, later.script or self.script, self.records + later.records, reads_environment
+        )
+
+    @property
+    def dispatch_labels(self) -> set[str]:
+        """A number for one dispatch of a program is named LABEL:NUMBER."""
+        names = [name for table in self.tables for numbers in table.values() for name in numbers]
+        return {name.rpartition(":")[0] for name in names if ":" in name}
+
+    def for_dispatch(self, program: str, dispatch: str, labels: Collection[str] = ()) -> "Overrides":
+        """What applies to one dispatch, which goes by its name or by any of `labels`. Its own numbers win."""
+
+        def labelled(numbers: Numbers, wanted: Collection[str]) -> Numbers:
+            parts = [(*name.rpartition(":"), value) for name, value in numbers.items()]
+            return {number: value for label, _, number, value in parts if label in wanted}
+
+        tables = tuple(
+            {key: labelled(numbers, wanted) for key, numbers in table.items()}
+            for wanted in ([""], [dispatch, *labels])
+            for table in self.tables
+        )
+        return replace(self, tables=tables, dispatch=keys.of_dispatch(program, dispatch))
+
+    def recorded(self, target: Target, family: str) -> list[Record]:
+        """The records in force, one for each kernel. Those that were passed come before the environment's."""
+        passed = records.merge(self.records)
+        ambient = records.merge(records.from_environment()) if self.reads_environment else []
+        found = {record.subject: record for record in (*ambient, *passed)}.values()
+        return [record for record in found if (record.target, record.family) == (target.name, family)]
 
     def numbers(self, target: Target, family: str) -> dict[str, Any]:
         keys = (("", ""), ("", family), (target.name, family))
@@ -75,8 +121,7 @@ class Overrides:
         }
 
 
-def _read_schedule_file(path: Path) -> dict[tuple[str, str], Numbers]:
-    document = read_toml(path)
+def _tables_of(document: dict[str, Any], path: Path) -> dict[tuple[str, str], Numbers]:
     check_format(document.pop("format", FORMAT), FORMAT, path)
     tables: dict[tuple[str, str], Numbers] = {}
     for heading, table in document.items():
@@ -96,32 +141,48 @@ def _read_schedule_file(path: Path) -> dict[tuple[str, str], Numbers]:
     return tables
 
 
-def check_format(found: object, newest: int, path: Path) -> None:
-    if type(found) is not int:
-        raise SpecError(f"{path}: format must be a whole number with no quotes, not {found!r}")
-    if not 1 <= found <= newest:
-        raise SpecError(f"{path} has format {found!r}, and this wavesmith reads up to {newest}")
-
-
 @cache
 def _defaults(target_name: str, family: str) -> Numbers:
-    return _read_schedule_file(shipped(f"transforms/targets/{target_name}.toml"))["", family]
+    path = shipped(f"transforms/targets/{target_name}.toml")
+    return _tables_of(read_toml(path), path)["", family]
 
 
-def numbers_for(family: str, target: Target, overrides: Overrides) -> tuple[dict[str, Any], frozenset[str]]:
-    """The numbers that apply, and the names of those that the user chose."""
-    defaults, chosen = _defaults(target.name, family), overrides.numbers(target, family)
-    for name, value in chosen.items():
+def _check_names(family: str, numbers: Numbers, defaults: Numbers, source: str = "") -> None:
+    for name, value in numbers.items():
         if name not in defaults:
-            raise SpecError(f"unknown {family} schedule number {name!r}; {suggest(name, defaults)}")
+            raise SpecError(f"unknown {family} schedule number {name!r}{source}; {suggest(name, defaults)}")
         if type(value) is not type(defaults[name]):
-            raise SpecError(f"{name} must be {_KINDS[type(defaults[name])]}, not {value!r}")
-    return {**defaults, **chosen}, frozenset(chosen)
+            raise SpecError(f"{name}{source} must be {_KINDS[type(defaults[name])]}, not {value!r}")
 
 
-def elementwise_schedule(target: Target, overrides: Overrides) -> Schedule:
-    numbers, chosen = numbers_for("elementwise", target, overrides)
+def numbers_for(
+    family: str, target: Target, overrides: Overrides, kernel: Values | None = None
+) -> tuple[dict[str, Any], frozenset[str]]:
+    """The numbers that apply, and the names of those that the user chose. `kernel` is as a record would name it."""
+    defaults, chosen = _defaults(target.name, family), overrides.numbers(target, family)
+    kind, kernel = ("program", overrides.dispatch) if overrides.dispatch else (family, kernel)
+    tuned = next((each.schedule for each in overrides.recorded(target, kind) if each.kernel == kernel), {})
+    _check_names(family, tuned, defaults, " in a tuning record")
+    _check_names(family, chosen, defaults)
+    return {**defaults, **tuned, **chosen}, frozenset(chosen)
+
+
+def elementwise_schedule(target: Target, overrides: Overrides, spec: elementwise.Spec | None = None) -> Schedule:
+    numbers, chosen = numbers_for("elementwise", target, overrides, spec and keys.of_elementwise(spec))
     schedule = Schedule(**numbers, chosen=chosen)
+    schedule.check(target)
+    return schedule
+
+
+def select_schedule(target: Target, overrides: Overrides, spec: select.Spec | None = None) -> SelectSchedule:
+    numbers, chosen = numbers_for("select", target, overrides, spec and keys.of_select(spec))
+    schedule = SelectSchedule(**numbers, chosen=chosen)
+    schedule.check(target)
+    return schedule
+
+
+def quantize_schedule(target: Target, overrides: Overrides, spec: quantization.Spec | None = None) -> QuantizeSchedule:
+    schedule = QuantizeSchedule(**numbers_for("quantize", target, overrides, spec and spec.definition())[0])
     schedule.check(target)
     return schedule
 

@@ -6,26 +6,19 @@ from pathlib import Path
 from wavesmith import cache
 from wavesmith.bundle.manifest import Bundle
 from wavesmith.bundle.select import Views
-from wavesmith.ops.select.schedule import Schedule, contiguous_views
+from wavesmith.ops.select.schedule import contiguous_views
 from wavesmith.ops.select.spec import Spec
 from wavesmith.runtime.invocation import Code
 from wavesmith.runtime.select import first_taking
 from wavesmith.runtime.select.call import Source
 from wavesmith.runtime.select.kernel import SelectKernel
-from wavesmith.schedules import Overrides, numbers_for
+from wavesmith.schedules import Overrides, select_schedule
 from wavesmith.targets import Target
-
-
-def select_schedule(target: Target, overrides: Overrides) -> Schedule:
-    numbers, chosen = numbers_for("select", target, overrides)
-    schedule = Schedule(**numbers, chosen=chosen)
-    schedule.check(target)
-    return schedule
 
 
 def cache_path(spec: Spec, target: Target, overrides: Overrides, views: Views | None) -> Path:
     """With no `views`, the entry that holds a bundle's whole list of variants."""
-    schedule = select_schedule(target, overrides)
+    schedule = select_schedule(target, overrides, spec)
     inputs = [(each.name, each.dtype, int(each.weight)) for each in spec.inputs]
     kernel = spec.op, spec.form, spec.output_dtypes, [predicate.results for predicate in spec.predicates], inputs
     script = overrides.script and overrides.script.text
@@ -33,7 +26,7 @@ def cache_path(spec: Spec, target: Target, overrides: Overrides, views: Views | 
 
 
 def _choose(spec: Spec, overrides: Overrides, target: Target, call: Views) -> tuple[Views, Code]:
-    schedule = select_schedule(target, overrides)
+    schedule = select_schedule(target, overrides, spec)
     contiguous = contiguous_views(spec, target, schedule)
     views = contiguous if contiguous.takes(call) else Views(max(1, call.rank))
 

@@ -14,8 +14,7 @@ from wavesmith.isa.summary import summarize
 from wavesmith.ops.select.payload import write_payload
 from wavesmith.ops.select.schedule import contiguous_views
 from wavesmith.ops.select.spec import spec_from
-from wavesmith.schedules import Overrides, shipped_script
-from wavesmith.select_jit import select_schedule
+from wavesmith.schedules import Overrides, select_schedule, shipped_script
 from wavesmith.targets import TARGETS
 
 # The marks of device scope on a load and on a store, by major version. Some stores have none.

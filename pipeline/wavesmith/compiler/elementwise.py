@@ -22,7 +22,7 @@ def compile_elementwise(
     guards: Sequence[ViewGuard] = (),
 ) -> Bundle:
     """With no `guards`, the variants that together take any view."""
-    schedule = elementwise_schedule(target, overrides)
+    schedule = elementwise_schedule(target, overrides, spec)
     input_count = len(spec.arrays)
     functions: dict[str, ViewGuard] = {}
     for guard in guards or bundled_variants(spec, target, schedule):

@@ -57,7 +57,7 @@ def verify(bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.
     whole = [each for each in spec.arrays if each.weight == Weight.ARRAY]
     if not whole:
         yield "one element"
-        _compare(spec, inputs := inputs_of((), np.asarray), call(**inputs))
+        compare(spec, inputs := inputs_of((), np.asarray), call(**inputs))
         return
     for name, shape, view in _LAYOUTS:
         yield name
@@ -68,19 +68,19 @@ def verify(bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.
     declared = {each.name: each.broadcast for each in whole if each.broadcast}
     for name, kind in (declared or {each.name: "row" for each in whole[1:]}).items():
         inputs[name] = _BROADCASTS[kind](inputs[name])
-    _compare(spec, inputs, call(**inputs))
+    compare(spec, inputs, call(**inputs))
 
     yield "transposed"
     inputs = inputs_of((33, 47), np.asarray)
     inputs[whole[-1].name] = np.asfortranarray(inputs[whole[-1].name])
-    _compare(spec, inputs, call(**inputs))
+    compare(spec, inputs, call(**inputs))
 
     if reusable := [each.name for each in whole if each.dtype is spec.results[0].dtype]:
         yield "in place"
         inputs = inputs_of((5000,), np.asarray)
         before = {**inputs, reusable[0]: inputs[reusable[0]].copy()}
         others = [random_array(random, node.dtype, (5000,)) for node in spec.results[1:]]
-        _compare(spec, before, call(**inputs, out=(inputs[reusable[0]], *others)))
+        compare(spec, before, call(**inputs, out=(inputs[reusable[0]], *others)))
 
 
 def _check_into_views(
@@ -89,14 +89,14 @@ def _check_into_views(
     """The results go into views of larger arrays, whose other elements must not change."""
     rooms = [room(node.dtype) for node in spec.results]
     expected = [each.copy() for each in rooms]
-    _compare(spec, inputs, call(**inputs, out=tuple(map(view, rooms))))
+    compare(spec, inputs, call(**inputs, out=tuple(map(view, rooms))))
     for after, before in zip(rooms, expected, strict=True):
         view(before)[...] = view(after)
         if before.tobytes() != after.tobytes():
             raise Mismatch("it wrote outside its result")
 
 
-def _compare(spec: Spec, inputs: dict[str, Any], results: Any) -> None:
+def compare(spec: Spec, inputs: dict[str, Any], results: Any) -> None:
     for number, (node, result) in enumerate(
         zip(spec.results, results if isinstance(results, tuple) else (results,), strict=True)
     ):

@@ -15,8 +15,8 @@ from wavesmith.families import Mismatch, Recipe
 from wavesmith.families.samples import random_array
 from wavesmith.ops.quantize import reference
 from wavesmith.ops.quantize.reference import Array
-from wavesmith.quantization import cache_path, quantize_schedule
-from wavesmith.schedules import Overrides
+from wavesmith.quantization import cache_path
+from wavesmith.schedules import Overrides, quantize_schedule
 from wavesmith.targets import Target
 
 OPS = ("quantize", "dequantize")
@@ -28,7 +28,7 @@ def recipe(name: str, op: str, entry: Mapping[str, Any], folder: Path) -> Recipe
     spec = Spec.from_entry(op, entry)
 
     def build(target: Target, overrides: Overrides, options: Options) -> Bundle:
-        schedule = quantize_schedule(target, overrides)
+        schedule = quantize_schedule(target, overrides, spec)
         return compile_quantize(name, spec, target, schedule, overrides, options, with_copies=True)
 
     return Recipe(build, partial(cache_path, spec, with_copies=True))

@@ -18,8 +18,8 @@ from wavesmith.ops.expression.promotion import Weight
 from wavesmith.ops.expression.reference import Array, cast
 from wavesmith.ops.select import reference
 from wavesmith.ops.select.spec import OPS, Definition, Spec, spec_from
-from wavesmith.schedules import Overrides
-from wavesmith.select_jit import cache_path, select_schedule
+from wavesmith.schedules import Overrides, select_schedule
+from wavesmith.select_jit import cache_path
 from wavesmith.targets import Target
 
 __all__ = ["KEYS", "OPS", "recipe", "verify"]
@@ -30,7 +30,8 @@ def recipe(name: str, op: str, entry: Mapping[str, Any], folder: Path) -> Recipe
     spec = spec_from(op, entry)
 
     def build(target: Target, overrides: Overrides, options: Options) -> Bundle:
-        return compile_select(name, spec, target, select_schedule(target, overrides), overrides.script, options)
+        schedule = select_schedule(target, overrides, spec)
+        return compile_select(name, spec, target, schedule, overrides.script, options)
 
     return Recipe(build, partial(cache_path, spec, views=None))
 
@@ -75,8 +76,8 @@ def verify(bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.
         found = list(returned) if isinstance(returned, tuple) else [returned]
         expected, counts = reference.results(spec, inputs)
         if spec.layout == "joined":
-            _compare_counts(found.pop(), counts)
-        _compare(spec, inputs, found, expected)
+            compare_counts(found.pop(), counts)
+        compare(spec, inputs, found, expected)
 
     for name, step, shortfall in (("out=", 1, 0), ("strided out=", -2, 0), ("too little room", 1, 7)):
         if not (shortfall and spec.form.is_whole):
@@ -103,20 +104,20 @@ def _check_into(
     out = [room[3:-61][::step] for room in rooms]
     returned = call(**inputs, out=tuple(out))
     if counts:
-        _compare_counts(returned[1], counts)
-    _compare(spec, inputs, out, expected)
+        compare_counts(returned[1], counts)
+    compare(spec, inputs, out, expected)
     for room, old, result in zip(rooms, before, out, strict=True):
         old[3:-61][::step] = result
         if room.tobytes() != old.tobytes():
             raise Mismatch("it wrote outside its result")
 
 
-def _compare_counts(found: Array, expected: list[int]) -> None:
+def compare_counts(found: Array, expected: list[int]) -> None:
     if found.ravel().tolist() != expected:
         raise Mismatch(f"it counted {found.ravel().tolist()}, not {expected}")
 
 
-def _compare(spec: Spec, inputs: Mapping[str, Any], results: Sequence[Array], expected: Sequence[Array]) -> None:
+def compare(spec: Spec, inputs: Mapping[str, Any], results: Sequence[Array], expected: Sequence[Array]) -> None:
     for number, (result, right) in enumerate(zip(results, expected, strict=True)):
         if result.shape != right.shape:
             raise Mismatch(f"result {number} has shape {result.shape}, not {right.shape}")
