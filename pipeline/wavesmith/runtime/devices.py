@@ -83,6 +83,12 @@ class Device:
         ctypes.memmove(start, view.address + low, high - low)
         yield start - low
 
+    @contextmanager
+    def scratch(self, length: int, like: Any, stream: int) -> Iterator[int]:
+        """The address of `length` bytes for one call, where its array `like` is. They hold anything at first."""
+        room = arrays.empty_on_host(DTYPES["u8"], (length,))
+        yield room.ctypes.data
+
 
 class Cpu(Device):
     name, target, launchers = HOST, TARGETS["cpu"], ("iree",)
@@ -150,6 +156,10 @@ class Gpu(Device):
     @contextmanager
     def scratch(self, length: int, like: Any, stream: int) -> Iterator[int]:
         """From the allocator of the array `like`, if it has one that we can reach."""
+        if isinstance(like, arrays.Borrowed) and like.view.device == HOST:
+            with super().scratch(length, like, stream) as address:
+                yield address
+            return
         if like is not None and not isinstance(like, arrays.Borrowed):
             room = arrays.adapter_of(like).empty(like, DTYPES["u8"], (length,), (1,), stream)
             yield arrays.view_of(room).address

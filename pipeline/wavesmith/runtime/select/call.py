@@ -141,7 +141,7 @@ class Call:
         adapter = arrays.adapter_of(like)
         stream = given if given is not None else 0 if self._on_host else adapter.current_stream(like)
         overlapped = self._overlapped_inputs(addresses)
-        can_allocate = self._on_host or not isinstance(like, arrays.Borrowed)
+        can_allocate = not isinstance(like, arrays.Borrowed)
         if self._state_bytes and can_allocate:
             state = adapter.empty(like, _BYTE, (self._state_bytes,), (1,), given)
             addresses.append(arrays.adapter_of(state).probe(state)[0])
@@ -154,7 +154,6 @@ class Call:
                 view = self._views[slot].at(addresses[slot])
                 addresses[slot] = stack.enter_context(self._device.duplicate(view, like, stream))
             if self._state_bytes and not can_allocate:
-                assert isinstance(self._device, Gpu)
                 addresses.append(stack.enter_context(self._device.scratch(self._state_bytes, like, stream)))
             self._run(addresses, scalars, stream)
 
