@@ -29,9 +29,11 @@ OCP = pairings("F8E4M3FN", "F8E5M2")
 INTRINSICS = {
     "gfx908": mfma((16, "F16"), (8, "BF16"), (16, "I8")),
     "gfx90a": mfma((16, "BF16")),
-    "gfx942": mfma((16, "F16"), (16, "BF16"), (32, "I8"))
-    + ["MFMA_F32_16x16x4_F32"]
-    + mfma(*((32, types) for types in pairings("F8E4M3FNUZ", "F8E5M2FNUZ"))),
+    "gfx942": [
+        *mfma((16, "F16"), (16, "BF16"), (32, "I8")),
+        "MFMA_F32_16x16x4_F32",
+        *mfma(*((32, types) for types in pairings("F8E4M3FNUZ", "F8E5M2FNUZ"))),
+    ],
     "gfx950": mfma((32, "F16"), (32, "BF16"), (64, "I8"), (32, OCP[2]), *((128, types) for types in OCP)),
     "gfx1100": wmma("WMMAR3", "F16", "BF16", "I8"),
     "gfx1201": wmma("WMMAR4", "F16", "BF16", "I8", *OCP),

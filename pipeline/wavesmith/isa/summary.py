@@ -1,9 +1,13 @@
 """What a kernel's machine code shows: its memory accesses and the resources that it takes."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from wavesmith.isa.accesses import transfer_of
 from wavesmith.isa.assembly import GfxKernel, Instruction, parse_assembly
+from wavesmith.isa.main_loop import MainLoop, find_main_loop
+from wavesmith.isa.ptx import parse_ptx
 from wavesmith.targets import Target
 
 
@@ -11,6 +15,7 @@ from wavesmith.targets import Target
 class MemoryAccess:
     width: int  # bytes for each thread
     nontemporal: bool = False
+    direct: bool = False  # a load that goes straight to LDS
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class CodeSummary:
     spills: int | None = None
     scratch_bytes: int | None = None
     waves_per_simd: int | None = None
+    main_loop: MainLoop | None = None  # None too if no loop multiplies
 
 
 def summarize(assembly: str, target: Target) -> dict[str, CodeSummary]:
@@ -47,15 +53,15 @@ def split_functions(assembly: str, target: Target) -> dict[str, str]:
     return {match[1]: match[0] for match in re.finditer(pattern, assembly, re.MULTILINE | re.DOTALL)}
 
 
-_GFX_ACCESS = re.compile(r"(?:global|buffer|flat)_(load|store)_(\w+)")
-
-
-def _gfx_width(form: str) -> int:
-    if words := re.match(r"dword(?:x(\d))?", form):
-        return 4 * int(words[1] or 1)
-    if bits := re.search(r"(?:^|_)[biu](\d+)$", form):
-        return int(bits[1]) // 8
-    return 1 if "byte" in form else 2
+def _accesses(instructions: Sequence[Instruction], verb: str, mark: tuple[str, ...] = ()) -> tuple[MemoryAccess, ...]:
+    """To global memory. `mark` is the modifiers that make one nontemporal."""
+    return tuple(
+        MemoryAccess(
+            transfer.width, bool(mark) and set(mark) <= set(line.modifiers), transfer.direction == "direct load"
+        )
+        for line in instructions
+        if (transfer := transfer_of(line)) and transfer.direction.endswith(verb)
+    )
 
 
 def _waits_for_loads(instruction: Instruction) -> bool:
@@ -64,31 +70,29 @@ def _waits_for_loads(instruction: Instruction) -> bool:
 
 def _summarize_gfx(kernel: GfxKernel, target: Target) -> CodeSummary:
     assert target.generation
-    marks = {"load": target.generation.nontemporal_load, "store": target.generation.nontemporal_store}
-    accesses: dict[str, list[MemoryAccess]] = {"load": [], "store": []}
-    before_wait = None
+    loads = before_wait = 0
     for instruction in kernel.instructions:
-        if match := _GFX_ACCESS.fullmatch(instruction.mnemonic):
-            nontemporal = set(marks[match[1]]) <= set(instruction.modifiers)
-            accesses[match[1]].append(MemoryAccess(_gfx_width(match[2]), nontemporal))
-        elif before_wait is None and accesses["load"] and _waits_for_loads(instruction):
-            before_wait = len(accesses["load"])
+        loads += len(_accesses([instruction], "load"))
+        if loads and _waits_for_loads(instruction):
+            before_wait = loads
+            break
 
     def fact(name: str) -> int:
         return int(kernel.metadata[name])
 
     return CodeSummary(
-        tuple(accesses["load"]),
-        tuple(accesses["store"]),
+        _accesses(kernel.instructions, "load", target.generation.nontemporal_load),
+        _accesses(kernel.instructions, "store", target.generation.nontemporal_store),
         threads=fact("max_flat_workgroup_size"),
         wave_size=fact("wavefront_size"),
-        loads_before_first_wait=before_wait or 0,
+        loads_before_first_wait=before_wait,
         vector_registers=fact("vgpr_count"),
         scalar_registers=fact("sgpr_count"),
         lds_bytes=fact("group_segment_fixed_size"),
         spills=fact("vgpr_spill_count"),
         scratch_bytes=fact("private_segment_fixed_size"),
         waves_per_simd=_occupancy(kernel, target),
+        main_loop=find_main_loop(kernel.instructions, kernel.labels),
     )
 
 
@@ -117,12 +121,15 @@ def _occupancy(kernel: GfxKernel, target: Target) -> int:
 
 
 def _summarize_ptx(text: str) -> CodeSummary:
-    def accesses(op: str) -> tuple[MemoryAccess, ...]:
-        found = re.findall(rf"\b{op}\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)", text)
-        return tuple(MemoryAccess(int(lanes or 1) * int(bits) // 8) for lanes, bits in found)
-
+    instructions, labels = parse_ptx(text)
     x, y, z = re.findall(r"\.(?:max|req)ntid (\d+)(?:, (\d+), (\d+))?", text)[0]
-    return CodeSummary(accesses("ld"), accesses("st"), threads=int(x) * int(y or 1) * int(z or 1), wave_size=32)
+    return CodeSummary(
+        _accesses(instructions, "load"),
+        _accesses(instructions, "store"),
+        threads=int(x) * int(y or 1) * int(z or 1),
+        wave_size=32,
+        main_loop=find_main_loop(instructions, labels),
+    )
 
 
 _SIMD_REGISTER = re.compile(r"%([xyz])mm|\b(q)\d+,")

@@ -24,6 +24,10 @@ class Counters:
     lds_bytes: int = 0
     lds_passes: int = 0  # through the banks, conflicts included
     lds_bank_conflicts: int = 0  # passes that a better layout would save
+    # The part of those two, and of all instructions, in the loop that multiplies most and in any copies of it.
+    main_loop_lds_passes: int = 0
+    main_loop_lds_bank_conflicts: int = 0
+    main_loop_instructions: int = 0
 
     @property
     def total_instructions(self) -> int:

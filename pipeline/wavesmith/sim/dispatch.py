@@ -12,6 +12,7 @@ from wavesmith.sim.decode.addressing import ADD_THREAD_ID
 from wavesmith.sim.faults import SimulationError
 from wavesmith.sim.program import Program
 from wavesmith.sim.regions import Region
+from wavesmith.sim.state.banks import BANKS, WIDE_BANKS
 from wavesmith.sim.state.registers import EXEC, TTMP, Value
 from wavesmith.sim.state.waves import Resources, Waves, pack_lanes
 from wavesmith.targets import Target
@@ -53,8 +54,9 @@ class Dispatch:
             waves=-(-math.prod(self.block) // program.lanes),
             lanes=program.lanes,
             lds_bytes=self._setting("group_segment_fixed_size"),
-            lds_banks=64 if target.lds_bytes >= _WIDE_LDS else 32,
+            lds_banks=WIDE_BANKS if target.lds_bytes >= _WIDE_LDS else BANKS,
             scratch_bytes=self._setting("private_segment_fixed_size"),
+            direct_loads=program.direct_loads,
         )
         if reason := self._refusal():
             raise SimulationError("launch", reason, self.kernel.name)

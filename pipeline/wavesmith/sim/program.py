@@ -7,14 +7,16 @@ from itertools import pairwise
 
 import numpy as np
 
+from wavesmith.isa.accesses import direct_load_width
 from wavesmith.isa.assembly import GfxKernel, Instruction
-from wavesmith.sim.decode import arithmetic, atomics, control, lanes, matrix, transfers
+from wavesmith.isa.main_loop import busiest_loops
+from wavesmith.sim.decode import arithmetic, atomics, control, lanes, matrix, staging, transfers
 from wavesmith.sim.decode.context import Context, Modifiers
 from wavesmith.sim.faults import SimulationError, Unsupported
 from wavesmith.sim.state.waves import Step
 from wavesmith.targets import Target
 
-_FAMILIES = (control, transfers, lanes, atomics, matrix, arithmetic)
+_FAMILIES = (control, staging, transfers, lanes, atomics, matrix, arithmetic)
 _CLASSES = (  # the first that matches
     ("wait", control.WAITS),
     ("barrier", re.compile(r"s_barrier.*")),
@@ -55,6 +57,10 @@ class Program:
             if kernel.descriptor.get(mode, value) != value:
                 raise SimulationError("unsupported", f"unknown mode {mode} {kernel.descriptor[mode]}", kernel.name)
         steps = _decode_all(Context(target, kernel, self.lanes, self.constants.ctypes.data))
+        self.direct_loads = any(map(direct_load_width, kernel.instructions))
+        if self.direct_loads:
+            steps = list(map(staging.with_waits, kernel.instructions, steps))
+        self.main_loop = {position for loop in busiest_loops(kernel.instructions, kernel.labels) for position in loop}
         ends = {position + 1 for position, line in enumerate(kernel.instructions) if control.ends_block(line)}
         starts = sorted({0, len(steps), *kernel.labels.values(), *ends})
         self.blocks = {start: _block(kernel, steps, start, end) for start, end in pairwise(starts)}

@@ -118,7 +118,8 @@ class Scheduler:
             credit[chosen] -= 1 if hostile else rank[waves.pc[chosen]] <= ranks[first]
 
     def _run_block(self, block: Block, chosen: Array) -> None:
-        waves = self._waves
+        waves, counters = self._waves, self._counters
+        passes, conflicts = counters.lds_passes, counters.lds_bank_conflicts
         waves.select(chosen)
         waves.pc[waves.rows] = block.end
         for instruction, step in block.steps:
@@ -126,6 +127,10 @@ class Scheduler:
                 step(waves)
             except Fault as fault:
                 raise self._error(fault, instruction) from None
+        if block.start in self._program.main_loop:
+            counters.main_loop_lds_passes += counters.lds_passes - passes
+            counters.main_loop_lds_bank_conflicts += counters.lds_bank_conflicts - conflicts
+            counters.main_loop_instructions += (block.end - block.start) * len(chosen)
         self._visits[block.start] += len(chosen)
         self._executed[waves.rows] += block.end - block.start
         if block.synchronizes:

@@ -28,12 +28,14 @@ class Piece:
     where: Array | None
     start: int
     size: int
+    paired: bool = False
 
     def access(self, waves: Waves, atomic: bool = False, nontemporal: bool = False) -> tuple[Access, slice | Array]:
         """The requests, and their positions among the lanes of the selected waves."""
         chosen = slice(None) if self.where is None else np.flatnonzero(waves.spread(self.where))
         addresses = waves.spread(self.addresses).ravel()[chosen]
-        return Access(addresses, self.size, waves.threads.ravel()[chosen], waves.lanes, atomic, nontemporal), chosen
+        threads = waves.threads.ravel()[chosen]
+        return Access(addresses, self.size, threads, waves.lanes, atomic, nontemporal, self.paired), chosen
 
 
 Router = Callable[[Waves], Iterator[Piece]]
@@ -132,7 +134,7 @@ def lds(address: str, offsets: Sequence[int], size: int, context: Context) -> Ro
     def route(waves: Waves) -> Iterator[Piece]:
         base = read(waves)
         for index, offset in enumerate(offsets):
-            yield Piece(waves.lds, base + offset & _LOW_32, waves.active, index * size, size)
+            yield Piece(waves.lds, base + offset & _LOW_32, waves.active, index * size, size, len(offsets) > 1)
 
     return route
 

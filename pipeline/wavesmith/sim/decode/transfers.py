@@ -70,16 +70,17 @@ def assemble(waves: Waves, size: int, parts: Sequence[tuple[slice | Array, int, 
     return combined(place, *(data for _, _, data in parts))
 
 
-def _load(route: Router, target: Register, size: int, signed: bool, half: int | None, nontemporal: bool) -> Step:
-    def run(waves: Waves) -> None:
-        parts = []
-        for piece in route(waves):
-            access, chosen = piece.access(waves, nontemporal=nontemporal)
-            if len(access.addresses):
-                parts.append((chosen, piece.start, piece.memory.load(access)))
-        write_bytes(waves, target, assemble(waves, size, parts), signed, half)
+def fetch(waves: Waves, route: Router, size: int, nontemporal: bool) -> Value:
+    parts = []
+    for piece in route(waves):
+        access, chosen = piece.access(waves, nontemporal=nontemporal)
+        if len(access.addresses):
+            parts.append((chosen, piece.start, piece.memory.load(access)))
+    return assemble(waves, size, parts)
 
-    return run
+
+def _load(route: Router, target: Register, size: int, signed: bool, half: int | None, nontemporal: bool) -> Step:
+    return lambda waves: write_bytes(waves, target, fetch(waves, route, size, nontemporal), signed, half)
 
 
 def _store(route: Router, sources: Sequence[Register], half: int | None, nontemporal: bool) -> Step:

@@ -28,14 +28,14 @@ class Format:
             return words.view(np.float32).astype(np.float64)
         if self.dtype is ml_dtypes.bfloat16:
             return np.left_shift(words.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
-        codes = words.view(np.uint16 if self.width == 16 else np.uint8)
+        codes: Array = words.view(np.uint16 if self.width == 16 else np.uint8)
         values: Array = _value_table(self).take(codes, axis=0).reshape(*words.shape[:-1], -1)
         return values
 
 
 @functools.cache
 def _value_table(format: Format) -> Array:
-    codes = np.arange(1 << max(format.width, 8), dtype=np.uint16 if format.width == 16 else np.uint8)
+    codes: Array = np.arange(1 << max(format.width, 8), dtype=np.uint16 if format.width == 16 else np.uint8)
     if format.width == 4:
         codes = np.stack([codes & 15, codes >> 4], axis=1)
     table: Array = codes.view(format.dtype).astype(np.float32)

@@ -1,6 +1,7 @@
 """One memory instruction's requests, and what every kind of memory does with them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from wavesmith.sim.arrays import Array
@@ -20,8 +21,9 @@ class Access:
     lanes: int  # in a wave; 1 for a scalar instruction
     atomic: bool = False
     nontemporal: bool = False
+    paired: bool = False  # one of the two addresses of an instruction such as ds_read2
 
-    @property
+    @cached_property
     def waves(self) -> Array:
         return self.threads >> (self.lanes.bit_length() - 1)
 

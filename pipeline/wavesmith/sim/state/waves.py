@@ -24,6 +24,7 @@ class Resources:
     lds_bytes: int
     lds_banks: int
     scratch_bytes: int  # for each thread
+    direct_loads: bool  # from global memory straight to LDS
 
 
 def unpack_lanes(mask: Array) -> Array:
@@ -48,7 +49,7 @@ class Waves:
         self.vector = RegisterFile(self.count, self.lanes, vector_name)
         self.barriers = Barriers(slots, needs.waves)
         self.memory = memory
-        self.lds = Lds(needs.lds_bytes, needs.lds_banks, self.barriers, counters)
+        self.lds = Lds(needs.lds_bytes, needs.lds_banks, self.barriers, counters, needs.direct_loads)
         self.scratch = Scratch(needs.scratch_bytes, self.count, self.lanes, counters)
         self.pc = np.zeros(self.count, np.int64)  # positions in the kernel's instructions
         self.live = np.zeros(self.count, np.bool_)
