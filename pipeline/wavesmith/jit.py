@@ -25,7 +25,7 @@ from wavesmith.targets import Target, find_target
 
 def cache_path(spec: Spec, target: Target, overrides: Overrides, guard: ViewGuard | None) -> Path:
     """With no guard, the entry that holds a bundle's whole list of variants."""
-    schedule = elementwise_schedule(target, overrides)
+    schedule = elementwise_schedule(target, overrides, spec)
     inputs = [(each.name, each.dtype, int(each.weight)) for each in spec.inputs]
     script = overrides.script and overrides.script.text
     numbers = schedule.numbers(), sorted(schedule.chosen)
@@ -50,7 +50,7 @@ class _CompilingSource:
         return Typed(*spec.signature(), lambda target: spec.max_rank, lambda *call: self._choose(spec, *call))
 
     def _choose(self, spec: Spec, target: Target, piece: Piece) -> tuple[ViewGuard, Code]:
-        schedule = elementwise_schedule(target, self._overrides)
+        schedule = elementwise_schedule(target, self._overrides, spec)
         access = piece.access(run_of(spec, schedule), target.needs_aligned_vectors)
         guard = best_variant(spec, target, schedule, len(piece.sizes), piece.sizes[-1], access)
         path = cache_path(spec, target, self._overrides, guard)
