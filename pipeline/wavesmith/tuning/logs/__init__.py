@@ -1,0 +1,57 @@
+"""Read GEMM shapes from the logs that users already have."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import TextIO
+
+from wavesmith.errors import SpecError
+from wavesmith.tuning.logs import hipblaslt, table, tunableop
+from wavesmith.tuning.logs.shapes import Call, Skipped, Tally, Unusable
+
+_BATCH_BYTES = 2**21  # of lines whose repeats are merged before any is parsed
+
+
+def _reader_for(file: TextIO, path: Path, tally: Tally, dtype: str) -> Callable[[str], Call]:
+    """By the first line that shows a format. A log may hold any amount of other output before it."""
+    header = None
+    for line in file:
+        if hipblaslt.MARK in line and (" -m" in line or "--sizem" in line):
+            return hipblaslt.read_line
+        if tunableop.MARK in line:
+            return tunableop.read_line
+        if header := table.header_of(line):
+            break
+    try:
+        plain = table.Table(header, dtype)
+    except SpecError as error:
+        raise SpecError(f"{path}: {error}") from None
+    if plain.ignored:
+        tally.notes.append(f"{path}: these columns were not read: {', '.join(plain.ignored)}")
+    return plain.read_line
+
+
+def read_log(path: Path, tally: Tally, dtype: str = "bf16") -> None:
+    """Every line that is not blank adds to the tally's shapes or to its skipped lines."""
+    used_before = tally.used_lines
+    # A log shares its stream with whatever else the program prints, which need not be UTF-8.
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        read_line = _reader_for(file, path, tally, dtype)
+        file.seek(0)
+        start = 1
+        while lines := file.readlines(_BATCH_BYTES):
+            if start == 1 and "\0" in lines[0][:4]:
+                raise SpecError(f"{path} is not UTF-8 text")
+            for line, repeats in Counter(lines).items():
+                try:
+                    tally.add(read_line(line), repeats)
+                except Unusable as error:
+                    if line.strip(' \t\r\n,;"'):
+                        reason = tally.reason_for(error)
+                        if reason not in tally.skipped:
+                            tally.skipped[reason] = Skipped(0, f"{path}:{start + lines.index(line)}")
+                        tally.skipped[reason].lines += repeats
+            start += len(lines)
+    if tally.used_lines == used_before:
+        why = "".join(f"; at {each.first} {reason}" for reason, each in list(tally.skipped.items())[-3:])
+        raise SpecError(f"{path} has no hipblaslt-bench command, TunableOp line or row of M, N, K to use{why}")

@@ -1,0 +1,93 @@
+"""A plain table of row-major M, N and K, with or without a header."""
+
+import csv
+import re
+from functools import lru_cache
+
+from wavesmith.dtypes import find_dtype
+from wavesmith.errors import SpecError
+from wavesmith.tuning.logs.shapes import Call, Operands, Unusable
+
+_DELIMITERS = ",;\t| "
+_COLUMNS = ("m", "n", "k", "batch", "count", "dtype", "out_dtype", "layout")
+_OTHER_NAMES = {"b": "batch", "batch_count": "batch", "calls": "count", "weight": "count", "type": "dtype"}
+_MAY_BE_HEADER = re.compile(r"\bk\b", re.IGNORECASE)
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,'\s]\d{3})+")
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    if '"' not in line:
+        return line.split(None if delimiter == " " else delimiter)
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        raise Unusable("it is not a row of a table") from None
+
+
+def header_of(line: str) -> tuple[str, list[str]] | None:
+    """The delimiter and the columns' names, if the line names M, N and K."""
+    for delimiter in _DELIMITERS if _MAY_BE_HEADER.search(line) and len(line) < 10_000 else "":
+        names = [cell.strip("# \t\xa0\r\n").lower().replace(" ", "_") for cell in _cells(line, delimiter)]
+        if {"m", "n", "k"} <= set(names):
+            return delimiter, [_OTHER_NAMES.get(name, name) for name in names]
+    return None
+
+
+def _whole(cell: str) -> int:
+    text = cell.strip().removeprefix("'").removeprefix("+")
+    if _GROUPED.fullmatch(text) and not re.fullmatch(r"\d+,000", text):
+        text = re.sub(r"\D", "", text)
+    elif re.fullmatch(r"\d+[.,]0{1,2}", text):
+        text = text.rstrip("0")[:-1]
+    elif re.fullmatch(r"\d+[.,]\d{3}", text):
+        raise Unusable("a number's separator may mark thousands or decimals; write it in digits alone")
+    if not text.isdecimal() or len(text) > 18:
+        raise Unusable("a size or count is missing or not a whole number")
+    return int(text)
+
+
+@lru_cache(maxsize=1024)
+def _operands(dtype: str, out_dtype: str, layout: str) -> Operands:
+    layout = layout.strip().upper() or "NN"
+    if not re.fullmatch("[NT]{2}", layout):
+        raise Unusable("the layout is not NN, NT, TN or TT")
+    try:
+        given = find_dtype(dtype.strip())
+        usual = "i32" if given.name == "i8" else "bf16" if given.is_fp8 else given.name
+        return Operands(given.name, given.name, find_dtype(out_dtype.strip() or usual).name, layout)
+    except SpecError:
+        raise Unusable(f"wavesmith has no GEMM of {f'{dtype} {out_dtype}'.strip()[:30]!r}") from None
+
+
+class Table:
+    def __init__(self, header: tuple[str, list[str]] | None, dtype: str) -> None:
+        """`dtype` is for rows that name none."""
+        self._delimiter, self._names = header or ("", ["m", "n", "k"])
+        self._dtype = dtype
+        self._places = [self._names.index(name) if name in self._names else len(self._names) for name in _COLUMNS]
+        self.ignored = [name for name in self._names if name and name not in _COLUMNS]
+        if blas := [name for name in self.ignored if "trans" in name]:
+            raise SpecError(
+                f"a column named {blas[0]} suggests column-major sizes; give row-major M, N and K, and a layout column"
+            )
+        for name in _COLUMNS:
+            if self._names.count(name) > 1:
+                raise SpecError(f"two columns give the {name}")
+
+    def read_line(self, line: str) -> Call:
+        if line.startswith("#"):
+            raise Unusable("it is a comment")
+        delimiter = self._delimiter or (";" if ";" in line else "\t" if "\t" in line else "," if "," in line else " ")
+        cells, width = _cells(line.rstrip("\r\n"), delimiter), len(self._names)
+        if len(cells) > width and "".join(cells[width:]).strip():
+            raise Unusable(f"it has more than {width} columns" + ("" if self._delimiter else ", and no header"))
+        cells += [""] * (width + 1 - len(cells))
+        m, n, k, batch, count, dtype, out_dtype, layout = [cells[place] for place in self._places]
+        numbers = [m, n, k, batch.strip() or "1", count.strip() or "1"]
+        try:
+            sizes = [int(cell) if cell.isdecimal() and len(cell) < 19 else _whole(cell) for cell in numbers]
+        except Unusable:
+            if header_of(line):
+                raise Unusable("it is the header") from None
+            raise
+        return _operands(dtype.strip() or self._dtype, out_dtype, layout), *sizes  # type: ignore[return-value]

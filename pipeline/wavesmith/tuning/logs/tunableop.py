@@ -1,0 +1,38 @@
+"""PyTorch TunableOp's CSV files, tuned or untuned. They name each shape once, however often it was called."""
+
+import re
+from functools import lru_cache
+
+from wavesmith.tuning.logs.shapes import Call, Operands, Unusable
+
+MARK = "TunableOp_"
+_OPS = ("Gemm", "GemmAndBias", "GemmStridedBatched", "ScaledGemm")
+_TYPES = {"double": "f64", "float": "f32", "tf32": "f32", "Half": "f16", "BFloat16": "bf16"} | {
+    f"Float8_{form}": f"f8{form}" for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")
+}
+_SIZE = r"(\d{1,18})"
+_LINE = re.compile(
+    rf"""\W*(\w+){MARK}([\w:<>]+)_([NT][NT])\W+[nt][nt]_{_SIZE}_{_SIZE}_{_SIZE}(?:_B_{_SIZE})?(?:_ld_|\W|$)"""
+)
+
+
+def read_line(line: str) -> Call:
+    if line.startswith("#"):
+        raise Unusable("it is a comment")
+    if not (match := _LINE.match(line)):
+        is_validator = line.lstrip("\"' \t,;").startswith("Validator")
+        raise Unusable("it is a Validator line" if is_validator else "it is not a TunableOp's name and sizes")
+    op, types, layout, m, n, k, batch = match.groups()
+    # The sizes are column-major: BLAS multiplies the transposes, in the other order.
+    return _operands(op, types, layout), int(n), int(m), int(k), int(batch or 1), 1
+
+
+@lru_cache(maxsize=1024)
+def _operands(op: str, types: str, layout: str) -> Operands:
+    if op not in _OPS:
+        raise Unusable(f"{op[:30]} is not a GEMM that wavesmith knows")
+    names = re.findall(r"Float\d_[^_]+|[^_]+", types)
+    if len(names) not in (1, 3) or not _TYPES.keys() >= set(names):
+        raise Unusable(f"wavesmith has no GEMM of {types[:60]!r}")
+    b, a, out = (_TYPES[name] for name in (names * 3)[:3])
+    return Operands(a, b, out, layout[::-1])
