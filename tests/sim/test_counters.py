@@ -44,8 +44,46 @@ def test_nontemporal_share(target, mark):
         ("gfx942", "ds_read_b32 v1", 132, 2, 0),
         ("gfx942", "ds_read_b128 v[4:7]", 16, 8, 0),
         ("gfx950", "ds_read_b128 v[4:7]", 16, 4, 0),
+        ("gfx950", "ds_read_b32 v1", 8, 4, 2),
+        ("gfx950", "ds_read_b64 v[4:5]", 8, 2, 0),
+        ("gfx950", "ds_read_b64_tr_b16 v[4:5]", 16, 4, 2),
+        ("gfx950", "ds_read2_b64 v[4:7]", 8, 8, 0),
+        ("gfx942", "ds_read_b64 v[4:5]", 8, 4, 0),
+        ("gfx1201", "ds_load_b128 v[4:7]", 32, 8, 4),
     ],
 )
 def test_lds_bank_conflicts(target, read, stride, passes, conflicts):
     counters = launch(f"v_mul_u32_u24 v2, {stride}, v0\n{read}, v2", target=target, lds=16384)
     assert (counters.lds_passes, counters.lds_bank_conflicts) == (passes, conflicts)
+
+
+@pytest.mark.parametrize(
+    "target, code, lane_zero_meets",
+    [
+        ("gfx942", "ds_read_b128 v[4:7], v2", [1, 2, 3, 20, 21, 22, 23]),
+        ("gfx950", "ds_read_b128 v[4:7], v2", [1, 2, 3, *range(12, 16), *range(20, 28)]),
+        ("gfx950", "ds_write_b128 v2, v[4:7]", list(range(1, 8))),
+        ("gfx950", "ds_write_b64 v2, v[4:5]", list(range(1, 16))),
+    ],
+)
+def test_only_lanes_of_one_phase_conflict(target, code, lane_zero_meets):
+    def conflicts(lane):
+        two_lanes = f"s_mov_b64 exec, 1\ns_bitset1_b64 exec, {lane}\nv_lshlrev_b32 v2, 8, v0\n"
+        return launch(two_lanes + code, target=target, lds=16384).lds_bank_conflicts
+
+    assert [lane for lane in range(1, 64) if conflicts(lane)] == lane_zero_meets
+
+
+def test_the_main_loop_is_counted_apart():
+    code = """
+        v_lshlrev_b32 v2, 3, v0
+        ds_read_b32 v1, v2
+        s_mov_b32 s8, 2
+    .Lloop:
+        ds_read_b32 v1, v2
+        v_mfma_f32_16x16x4_f32 a[0:3], v1, v1, a[0:3]
+        s_sub_u32 s8, s8, 1
+        s_cbranch_scc0 .Lloop"""
+    counters = launch(code, lds=512, grid=[2])
+    assert (counters.lds_passes, counters.main_loop_lds_passes, counters.main_loop_lds_bank_conflicts) == (32, 24, 12)
+    assert counters.main_loop_instructions == 24

@@ -18,7 +18,7 @@ def main_loop_lines(dispatch: str, loop: MainLoop) -> list[str]:
         "mix": ", ".join(f"{count} {names[name]} ({LETTERS[name]})" for name, count in loop.mix.items() if count),
         "order": loop.order,
         "loads": f"global {_widths(loop.global_load_widths)}; LDS {_widths(loop.lds_read_widths)}",
-        "runs": f"up to {loop.longest_load_run} global and {loop.longest_lds_read_run} LDS loads with no {work} between",
+        "runs": f"up to {loop.longest_load_run} global and {loop.longest_lds_read_run} LDS loads between two {work}s",
         "moves": f"{loop.accumulator_moves} of accumulators",
     }
     lines = [f"    {dispatch}: main loop of {loop.instructions}, {loop.instructions_per_matrix:.2f} for each {work}"]

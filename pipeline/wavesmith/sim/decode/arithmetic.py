@@ -95,6 +95,9 @@ def _bind(name: str, instruction: Instruction, modifiers: Modifiers, context: Co
             readers.append(operands.fixed(np.arange(context.lanes), np.uint32))
         elif slot.implied == "bitop3":
             readers.append(operands.fixed(modifiers.number("bitop3"), np.uint8))
+        elif slot.implied == "neg_lo":
+            signs = modifiers.numbers("neg_lo")
+            readers.append(operands.fixed(sum(sign << source for source, sign in enumerate(signs)), np.uint8))
         else:
             field = result_field if slot.implied == "dst" else source_fields.get(index)
             readers.append(operands.reader(text, slot.type, context, field))
@@ -151,7 +154,8 @@ def _half_fields(
     """op_sel has a bit for each source and then one for the result."""
     slots = [slot for slot in operation.sources if not slot.implied]
     if slots and slots[0].type.width == 8:
-        return None, {0: Field(8 * modifiers.number("byte_sel"), 8)}
+        low, high, *_ = _flags(modifiers, "op_sel", 0) if name.startswith("v_cvt_scalef32") else (0, 0)
+        return None, {0: Field(8 * (modifiers.number("byte_sel") + low + 2 * high), 8)}
     chosen = modifiers.numbers("op_sel")
     high_sources = [index for index, high in enumerate(chosen[: len(slots)]) if high]
     high_result = len(chosen) > len(slots) and chosen[-1]

@@ -3,12 +3,12 @@
 import functools
 import re
 
-from wavesmith.sim.semantics import compare, convert, floating, integer, scalar
+from wavesmith.sim.semantics import compare, convert, dots, floating, integer, scalar
 from wavesmith.sim.semantics.table import Operation
 
 _OPERATIONS = {
     key: operation
-    for family in (compare, convert, floating, integer, scalar)
+    for family in (compare, convert, dots, floating, integer, scalar)
     for key, operation in family.TABLE.operations.items()
 }
 

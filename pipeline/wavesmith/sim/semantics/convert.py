@@ -7,6 +7,7 @@ import numpy as np
 
 from wavesmith.sim.arrays import Lanes
 from wavesmith.sim.semantics import bits
+from wavesmith.sim.semantics.matrix import FORMATS
 from wavesmith.sim.semantics.table import TYPES, Function, Poison, Table
 
 _EIGHT_BIT_FLOATS = {
@@ -42,6 +43,18 @@ def _byte(index: int) -> Function:
 
 def _widening(dtype: Any) -> Function:
     return lambda a: a.astype(np.uint8).view(dtype).astype(np.float32)
+
+
+def _scaled(name: str, dtype: Any) -> Function:
+    """Two elements, or one of eight bits. Of the scale, only the exponent counts."""
+
+    def widen(codes: Lanes, scale: Lanes) -> Lanes:
+        factor = (scale >> 23).astype(np.uint8).view(FORMATS["e8m0"].dtype).astype(np.float64)
+        values = FORMATS[name].values(codes.astype(np.uint32)[..., None])
+        low, high = ((values[..., index] * factor).astype(dtype) for index in range(2))
+        return bits.join(high, low) if bits.width(codes) > FORMATS[name].width else low
+
+    return widen
 
 
 def _both_bytes(widen: Function) -> Function:
@@ -84,3 +97,10 @@ for _name, _dtype in _EIGHT_BIT_FLOATS.items():
     add("f32 = b8", {f"v_cvt_f32_{_name}": _widening(_dtype)})
     add("b64 = b16", {f"v_cvt_pk_f32_{_name}": _both_bytes(_widening(_dtype))}, Poison.BITS)
     add("b16 = f32 f32", {f"v_cvt_pk_{_format}_f32.{_flavour}": _pair(_rounding(_dtype))}, Poison.PAIR)
+
+for _format, _source in {"fp4": "b8", "fp8": "b16", "bf8": "b16"}.items():
+    for _to, _result in {"f32": "b64", "f16": "b32", "bf16": "b32"}.items():
+        _widen = _scaled(f"{_format}.ocp", FORMATS[_to].dtype)
+        add(f"{_result} = {_source} b32", {f"v_cvt_scalef32_pk_{_to}_{_format}": _widen})
+for _format in ("fp8", "bf8"):
+    add("f32 = b8 b32", {f"v_cvt_scalef32_f32_{_format}": _scaled(f"{_format}.ocp", np.float32)})

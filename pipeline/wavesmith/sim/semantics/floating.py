@@ -2,7 +2,6 @@
 
 import operator
 
-import ml_dtypes
 import numpy as np
 
 from wavesmith.sim.arrays import Lanes
@@ -54,15 +53,6 @@ def _transcendental(function: Function) -> Function:
 
 def _unfused(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return _flushed(_flushed(_flushed(a) * _flushed(b)) + _flushed(c))
-
-
-def _dot(dtype: Lanes) -> Function:
-    """Of two pairs of 16-bit floats."""
-
-    def half(pair: Lanes, shift: int) -> Lanes:
-        return (pair >> shift).astype(np.uint16).view(dtype).astype(np.float64)
-
-    return lambda a, b, c: half(a, 0) * half(b, 0) + half(a, 16) * half(b, 16) + c
 
 
 def _fraction(a: Lanes) -> Lanes:
@@ -117,9 +107,6 @@ add("T = T T T", {"v_fma_T": fma, "v_fmaak_T": fma, "v_fmamk_T": fma}, types=_FL
 add("T = T T T@dst", {"v_fmac_T": fma}, types=_FLOATS)
 add("T = T T T", {"v_mad_T": _unfused, "v_madak_T": _unfused, "v_madmk_T": _unfused}, types="f16 f32")
 add("T = T T T@dst", {"v_mac_T": _unfused}, types="f16 f32")
-for _name, _dtype in (("f16", np.float16), ("bf16", ml_dtypes.bfloat16)):
-    add("f32 = b32 b32 f32", {f"v_dot2_f32_{_name}": _dot(_dtype)})
-    add("f32 = b32 b32 f32@dst", {f"v_dot2{suffix}_f32_{_name}": _dot(_dtype) for suffix in ("c", "acc")})
 
 add(
     "T = T",

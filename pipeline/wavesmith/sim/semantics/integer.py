@@ -53,10 +53,6 @@ def median(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
 
 
-def _dot(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    return c + sum((a << shift >> 24) * (b << shift >> 24) for shift in (0, 8, 16, 24))
-
-
 TABLE = Table()
 add = TABLE.add
 
@@ -128,11 +124,9 @@ for _sign in "ui":
     add("T = T T", {f"v_mul_T_{_sign}24": lambda a, b: _low24(a) * _low24(b)}, Poison.UPWARD, _T)
     add("T = T T", {f"v_mul_hi_T_{_sign}24": lambda a, b: bits.multiply_high(_low24(a), _low24(b))}, Poison.UPWARD, _T)
     add("T = T T T", {f"v_mad_T_{_sign}24": lambda a, b, c: _low24(a) * _low24(b) + c}, Poison.UPWARD, _T)
-    add("T = T T T", {f"v_dot4_T_{_sign}8": _dot}, Poison.UPWARD, _T)
     _half = f"{_sign}16"
     add(f"T = {_half} {_half} T", {f"v_mad_T_{_half}": lambda a, b, c: a.astype(c.dtype) * b + c}, Poison.UPWARD, _T)
     add(f"T mask = {_T} {_T} T", {f"v_mad_T_{_T}": _wide_multiply_add}, Poison.UPWARD, f"{_sign}64")
-add("i32 = i32 i32 i32@dst", {"v_dot4c_i32_i8": _dot}, Poison.UPWARD)
 add(
     "u32 = u32 u32 u32",
     {
