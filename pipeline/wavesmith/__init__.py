@@ -44,6 +44,7 @@ from wavesmith.functions import (
     where,
 )
 from wavesmith.jit import elementwise
+from wavesmith.recording import record, serve
 from wavesmith.runtime.devices import SimulatedDevice
 from wavesmith.runtime.loading import load
 
@@ -94,10 +95,12 @@ __all__ = [
     "partition",
     "pow",
     "quantize",
+    "record",
     "relu",
     "remainder",
     "rsqrt",
     "select",
+    "serve",
     "sigmoid",
     "silu",
     "sin",

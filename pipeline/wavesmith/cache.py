@@ -4,7 +4,7 @@ import hashlib
 import os
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -62,14 +62,24 @@ def write(path: Path, bundle: Bundle) -> None:
 
 
 _in_memory: dict[Path, Bundle] = {}
+_served: dict[Path, Bundle] = {}
 _building: dict[Path, threading.Lock] = {}
+
+
+def serve(bundles: Mapping[Path, Bundle]) -> None:
+    """Each stands for the entry that holds all of a kernel's variants, and comes before the disk."""
+    _served.update(bundles)
+
+
+def obtained() -> list[Bundle]:
+    return list(_in_memory.values())
 
 
 def obtain(path: Path, build: Callable[[], Bundle], label: str, instead: Path | None = None) -> Bundle:
     """An entry, compiled if need be. Where there is no compiler, the entry `instead` will do."""
     with _building.setdefault(path, threading.Lock()):
         if path not in _in_memory:
-            _in_memory[path] = read(path) or _build(path, build, label, instead)
+            _in_memory[path] = _served.get(instead or path) or read(path) or _build(path, build, label, instead)
     return _in_memory[path]
 
 
@@ -79,7 +89,8 @@ def _build(path: Path, build: Callable[[], Bundle], label: str, instead: Path | 
     if not find_compiler():
         if instead and (bundle := read(instead)):
             return bundle
-        raise CompileError(f"{label} is not in the cache at {path.parent}, and iree-base-compiler is not installed")
+        places = f"{'a served bundle or ' * bool(_served)}the cache at {path.parent}"
+        raise CompileError(f"{label} is not in {places}, and iree-base-compiler is not installed")
     bundle = build()
     try:
         write(path, bundle)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from wavesmith import cache
+from wavesmith import cache, recording
 from wavesmith.bundle.manifest import Bundle, ViewGuard
 from wavesmith.dtypes import DType
 from wavesmith.errors import ArgumentError
@@ -29,7 +29,7 @@ def cache_path(spec: Spec, target: Target, overrides: Overrides, guard: ViewGuar
     inputs = [(each.name, each.dtype, int(each.weight)) for each in spec.inputs]
     script = overrides.script and overrides.script.text
     numbers = schedule.numbers(), sorted(schedule.chosen)
-    return cache.path_for(target, spec.expression.results, inputs, spec.stored_as, numbers, script, guard)
+    return cache.path_for(target, spec.results, inputs, numbers, script, guard)
 
 
 class _CompilingSource:
@@ -51,6 +51,7 @@ class _CompilingSource:
 
     def _choose(self, spec: Spec, target: Target, piece: Piece) -> tuple[ViewGuard, Code]:
         schedule = elementwise_schedule(target, self._overrides, spec)
+        recording.note_views(spec, len(piece.sizes), piece.access(1, aligned=False))
         access = piece.access(run_of(spec, schedule), target.needs_aligned_vectors)
         guard = best_variant(spec, target, schedule, len(piece.sizes), piece.sizes[-1], access)
         path = cache_path(spec, target, self._overrides, guard)

@@ -40,6 +40,13 @@ _LAYOUTS: list[tuple[str, tuple[int, ...], View]] = [
     ("six dimensions", (3, 3, 3, 3, 3, 5), lambda a: a[:2, 1:, :2, 1:, ::2, ::2]),
 ]
 _BROADCASTS: dict[str | None, View] = {"row": lambda a: a[(0,) * (a.ndim - 1)], "column": lambda a: a[..., :1]}
+# Of rows of 256. The gaps keep dimensions from merging.
+_ACCESSES: dict[str, View] = {
+    "stream": lambda a: a[(*[slice(2)] * (a.ndim - 1), slice(128))],
+    "cached": lambda a: a[(0,) * (a.ndim - 1)][:128],
+    "splat": lambda a: a[(*[slice(2)] * (a.ndim - 1), slice(1))],
+    "strided": lambda a: a[(*[slice(2)] * (a.ndim - 1), slice(None, None, 2))],
+}
 
 
 def verify(bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.random.Generator) -> Iterator[str]:
@@ -74,6 +81,14 @@ def verify(bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.
     inputs = inputs_of((33, 47), np.asarray)
     inputs[whole[-1].name] = np.asfortranarray(inputs[whole[-1].name])
     compare(spec, inputs, call(**inputs))
+
+    for rank, access in spec.views:
+        yield f"{rank}d: {' '.join(access)}"
+        inputs = inputs_of((), np.asarray)
+        for each, kind in zip(spec.arrays, access, strict=False):
+            if each.weight == Weight.ARRAY:
+                inputs[each.name] = _ACCESSES[kind](random_array(random, each.dtype, (3,) * (rank - 1) + (256,)))
+        compare(spec, inputs, call(**inputs))
 
     if reusable := [each.name for each in whole if each.dtype is spec.results[0].dtype]:
         yield "in place"

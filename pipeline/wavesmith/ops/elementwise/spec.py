@@ -1,13 +1,14 @@
 """Which kernel: an expression, and the type and role of everything that it names."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
-from wavesmith.bundle.manifest import Parameter
+from wavesmith.bundle.manifest import Access, Parameter
 from wavesmith.dtypes import BOOL, F64, I64, DType, find_dtype
 from wavesmith.errors import SpecError, suggest
 from wavesmith.ops.expression.promotion import Node, Weight, assign_types
@@ -29,6 +30,7 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True):
     types: dict[str, str] = {}
     scalars: dict[str, Literal["float", "int", "bool"]] = {}
     broadcast: dict[str, Broadcast] = {}
+    views: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Spec:
     expression: Expression
     inputs: tuple[Input, ...]
     stored_as: tuple[DType, ...] = ()  # set when out= has other types than the results
+    views: tuple[tuple[int, tuple[Access, ...]], ...] = ()  # ranks and accesses that a bundle has variants for
 
     def __post_init__(self) -> None:
         count = len(self.arrays) + len(self.expression.results)
@@ -107,6 +110,7 @@ class Spec:
             "types": {each.name: each.dtype.name for each in self.arrays},
             "scalars": {each.name: kinds[each.dtype] for each in self.scalars},
             "broadcast": {name: kind for name, kind in broadcast.items() if kind},
+            **({"views": [f"{rank}d: {' '.join(access)}" for rank, access in self.views]} if self.views else {}),
         }
 
 
@@ -135,4 +139,19 @@ def spec_from(entry: Mapping[str, Any]) -> Spec:
         broadcast = definition.broadcast.get(name)
         return Input(name, find_dtype(dtype), Weight.ZERO_DIM if broadcast == "item" else Weight.ARRAY, broadcast)
 
-    return Spec(expression, tuple(map(describe, expression.names)))
+    spec = Spec(expression, tuple(map(describe, expression.names)))
+    return replace(spec, views=tuple(_read_views(text, spec) for text in definition.views))
+
+
+def _read_views(text: str, spec: Spec) -> tuple[int, tuple[Access, ...]]:
+    """Such as "2d: stream splat stream"."""
+    match = re.fullmatch(r"\s*(\d)d:([a-z\s]*)", text)
+    words: Any = tuple(match[2].split()) if match else ()
+    inputs, outputs = words[: len(spec.arrays)], words[len(spec.arrays) :]
+    is_known = set(inputs) <= set(get_args(Access)) and set(outputs) <= {"stream", "strided"}
+    if not (match and is_known and len(words) == len(spec.array_dtypes) and 1 <= int(match[1]) <= spec.max_rank):
+        raise SpecError(
+            f"each of views is a rank from 1d to {spec.max_rank}d, a colon, and then for each of the"
+            f" {len(spec.array_dtypes)} arrays one of {', '.join(get_args(Access))}; {text!r:.60} is not"
+        )
+    return int(match[1]), words

@@ -38,14 +38,19 @@ def bundled_variants(spec: Spec, target: Target, schedule: Schedule) -> list[Vie
     declared = [by_broadcast.get(each.broadcast, access) for each, access in zip(spec.arrays, whole, strict=True)]
     # Nothing says which arrays an undeclared broadcast reuses, so all of them stay in the cache.
     any_rows: list[Access] = ["cached" if access == "stream" else access for access in whole]
+    # A variant takes lower ranks and better accesses too, so the choosiest come first.
+    listed = sorted(spec.views, key=lambda views: (views[1].count("strided"), views[0], views[1].count("cached")))
+    named = [best_variant(spec, target, schedule, rank, run, access) for rank, access in listed]
     guards = [
         ViewGuard(1, run, (*whole, *outputs), aligned),
+        *(guard for guard in named if "strided" not in guard.access),
         *([ViewGuard(2, run, (*declared, *outputs), aligned)] if declared != whole else []),
         ViewGuard(rank, run, (*any_rows, *outputs), aligned),
+        *(guard for guard in named if "strided" in guard.access),
         _general(spec, 2),
         _general(spec, spec.max_rank),
     ]
-    return list(dict.fromkeys(guards))
+    return [*(guard for guard in dict.fromkeys(guards) if guard != guards[-1]), guards[-1]]
 
 
 def _general(spec: Spec, rank: int) -> ViewGuard:

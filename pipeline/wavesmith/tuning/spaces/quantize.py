@@ -100,7 +100,9 @@ class _Workload:
         spec, place, random = self._spec, self._place, np.random.default_rng(0)
         parts, values = spec.parts(self._items), {"x": (spec.dtype, (self._items,))}
         inputs, outputs = (values, parts) if spec.op == "quantize" else (parts, values)
-        arguments = place.put_all({name: streaming.sample(random, *kind) for name, kind in inputs.items()} | self._table)
+        arguments = place.put_all(
+            {name: streaming.sample(random, *kind) for name, kind in inputs.items()} | self._table
+        )
         count = {"count": self._items} if spec.op == "dequantize" else {}
         return {**arguments, **count, "out": tuple(place.empty(*kind) for kind in outputs.values())}
 

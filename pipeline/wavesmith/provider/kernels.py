@@ -1,0 +1,148 @@
+"""Find the one kernel that computes a graph. Each refusal is a SpecError or an ArgumentError that says why."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import wavesmith as ws
+from wavesmith.dtypes import I64, DType, find_dtype
+from wavesmith.errors import SpecError
+from wavesmith.jit import describe_input
+from wavesmith.ops.elementwise.spec import Input, Spec
+from wavesmith.ops.expression import promotion
+from wavesmith.ops.expression.lowering import lower
+from wavesmith.ops.expression.syntax import MAX_OPERATIONS, parse
+from wavesmith.ops.expression.values import Body, Value
+from wavesmith.ops.select import spec as select_spec
+from wavesmith.provider.expressions import Writer, is_pointwise
+from wavesmith.provider.graph import Graph, Node, Shape, shapes_of
+from wavesmith.runtime.arguments import check_output
+from wavesmith.runtime.arrays import Borrowed
+from wavesmith.runtime.devices import Device
+from wavesmith.runtime.views import HOST
+from wavesmith.targets import Target
+
+_elementwise = lru_cache(1024)(ws.elementwise)
+_PRODUCT_TYPES = {"f16": "f16", "bf16": "bf16", "f32": "f32", "i8": "i32"}
+Arrays = Mapping[str, Borrowed]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    description: str
+    call: Callable[[Arrays, Device], object]
+    in_place: bool = False  # whether the output may be an input, element for element
+
+
+def kernel_for(graph: Graph, target: Target) -> Kernel:
+    if len(graph.nodes) > MAX_OPERATIONS:
+        raise SpecError(f"the graph has {len(graph.nodes)} nodes; one kernel takes {MAX_OPERATIONS}")
+    others = [node for node in graph.nodes if not is_pointwise(node)]
+    for node in others:
+        if node.op not in ("matmul", "select") or len(node.inputs) != 2 or len(node.sources) != 2:
+            raise SpecError(f"there is no op {node.op!r} of {len(node.inputs)} inputs such as these")
+    if len(others) > 1:
+        raise SpecError(f"{others[0].output} and {others[1].output} need a kernel each; split the graph")
+    used = {*graph.outputs, *(name for node in graph.nodes for name in node.sources)}
+    for name in {*graph.inputs, *(node.output for node in graph.nodes)} - used:
+        raise SpecError(f"nothing uses {name}")
+    shapes = shapes_of(graph.inputs, graph.nodes)
+    for name, tensor in graph.outputs.items():
+        check_output(name, tensor.view(0, HOST), shapes[name])
+    if not others:
+        return _pointwise(graph, shapes, target)
+    return (_matmul if others[0].op == "matmul" else _select)(graph, others[0], shapes, target)
+
+
+def _pointwise(graph: Graph, shapes: Mapping[str, Shape], target: Target) -> Kernel:
+    if len({shapes[name] for name in graph.outputs}) > 1:
+        raise SpecError("the outputs of one kernel must have one shape")
+    writer = Writer(graph, {})
+    text = ", ".join(map(writer.text, graph.outputs))
+    spec = _spec(text, _inputs(graph, writer), target)
+    _check_types(graph, dict(zip(graph.outputs, (node.dtype for node in spec.results), strict=True)))
+
+    def call(arrays: Arrays, device: Device) -> object:
+        out = [arrays[name] for name in graph.outputs]
+        return _elementwise(text)(**_operands(writer, arrays), out=out, device=device)
+
+    return Kernel(text, call, in_place=len(graph.outputs) == 1)
+
+
+def _matmul(graph: Graph, node: Node, shapes: Mapping[str, Shape], target: Target) -> Kernel:
+    a, b = node.sources
+    if a not in graph.inputs or b not in graph.inputs:
+        raise SpecError("a matmul's operands must be inputs of the graph; only what follows it is fused")
+    types = [find_dtype(graph.inputs[name].dtype).name for name in (a, b)]
+    if types[0] != types[1] or types[0] not in _PRODUCT_TYPES:
+        raise SpecError(f"a matmul takes two arrays of {', '.join(_PRODUCT_TYPES)}, not {' and '.join(types)}")
+    result, *others = graph.outputs
+    if others or shapes[result] != shapes[node.output]:
+        raise SpecError("a matmul's kernel has one output, of the product's shape")
+    writer = Writer(graph, {node.output: "product"})
+    text = writer.text(result)
+    product = Input("product", find_dtype(_PRODUCT_TYPES[types[0]]))
+    dtype = _spec(text, [product, *_inputs(graph, writer)], target).results[0].dtype
+    _check_types(graph, {result: dtype})
+
+    def call(arrays: Arrays, device: Device) -> object:
+        epilogue = {} if text == "product" else {"epilogue": text, "operands": _operands(writer, arrays)}
+        return ws.matmul(arrays[a], arrays[b], **epilogue, dtype=dtype.name, out=arrays[result], device=device)
+
+    return Kernel("matmul" if text == "product" else f"matmul, then {text}", call)
+
+
+def _select(graph: Graph, node: Node, shapes: Mapping[str, Shape], target: Target) -> Kernel:
+    items, flags = node.sources
+    if items not in graph.inputs:
+        raise SpecError("a select's items must be an input of the graph; only its flags are fused")
+    read = {name for each in graph.nodes for name in each.sources}
+    if graph.outputs.keys() != {node.output, node.count} or read & graph.outputs.keys():
+        raise SpecError("a select's kernel gives its items and their count, and nothing follows it")
+    shape = shapes[items]
+    if any(tensor.shape not in (shape, ()) for tensor in graph.inputs.values()):
+        raise SpecError("a select's flags come from arrays of the items' shape; broadcast with strides of 0")
+    writer = Writer(graph, {items: "x"})
+    text = writer.text(flags)
+    column = replace(describe_input("x", graph.inputs[items].view(0, HOST)), weight=promotion.Weight.ARRAY)
+    spec = select_spec.Spec("select", (column, *_inputs(graph, writer)), predicates=(parse(text),))
+    _check_lowering(spec.tests, spec.inputs, target)
+    if len(shape) > spec.max_rank:
+        raise SpecError(f"this select takes up to {spec.max_rank} dimensions")
+    _check_types(graph, {node.output: column.dtype, node.count: I64})
+
+    def call(arrays: Arrays, device: Device) -> object:
+        outputs = {"out": arrays[node.output], "count": arrays[node.count]}
+        return ws.select(arrays[items], text, **_operands(writer, arrays), **outputs, device=device)
+
+    return Kernel(f"select where {text}", call)
+
+
+def _inputs(graph: Graph, writer: Writer) -> list[Input]:
+    arrays = [describe_input(name, graph.inputs[source].view(0, HOST)) for name, source in writer.arrays.items()]
+    return arrays + [describe_input(name, type(number)) for name, number in writer.scalars.items()]
+
+
+def _operands(writer: Writer, arrays: Arrays) -> dict[str, Any]:
+    return {**{name: arrays[source] for name, source in writer.arrays.items()}, **writer.scalars}
+
+
+def _spec(text: str, inputs: Sequence[Input], target: Target) -> Spec:
+    spec = Spec(parse(text), tuple(inputs))
+    _check_lowering(spec.results, inputs, target)
+    return spec
+
+
+def _check_lowering(results: Sequence[promotion.Node], inputs: Sequence[Input], target: Target) -> None:
+    """A target may lack a function. Writing the scalar code finds that out, and takes no compiler."""
+    body = Body()
+    values = {each.name: Value(body, f"%{each.name}", each.dtype.compute.mlir) for each in inputs}
+    for result in results:
+        lower(result, values, body, target)
+
+
+def _check_types(graph: Graph, computed: Mapping[str, DType]) -> None:
+    for name, dtype in computed.items():
+        if (declared := find_dtype(graph.outputs[name].dtype)) is not dtype:
+            raise SpecError(f"the result is {dtype}, but its tensor is {declared}; end with a cast")

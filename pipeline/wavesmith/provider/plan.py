@@ -1,0 +1,89 @@
+"""A graph's kernel, compiled and loaded, which runs on the caller's buffers, workspace and stream."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from wavesmith.errors import ArgumentError
+from wavesmith.provider.graph import Graph
+from wavesmith.provider.kernels import Kernel
+from wavesmith.runtime.arrays import stream_handle
+from wavesmith.runtime.devices import Device, Gpu
+from wavesmith.runtime.rehearsal import SCRATCH_ALIGNMENT, Replay, rehearse
+from wavesmith.runtime.views import ALIGNMENT, HOST
+
+BUFFER_ALIGNMENT = 16  # the widest access; with it, which kernel runs does not depend on an address
+
+
+class Plan:
+    """Several threads may execute one plan at once, each with a workspace of its own."""
+
+    def __init__(self, graph: Graph, kernel: Kernel, device: Device) -> None:
+        self._kernel, self._device = kernel, device
+        self._on_host = not isinstance(device, Gpu)
+        tensors = graph.inputs | graph.outputs
+        self._names, self._input_count = list(tensors), len(graph.inputs)
+        # Their addresses count from the start of their buffers.
+        self._views = [tensor.view(0, HOST if self._on_host else device.name) for tensor in tensors.values()]
+        self._offsets = [view.address for view in self._views]
+        self._replays: dict[tuple[int, ...], Replay] = {}
+        scratch = self._replay_for(self._offsets).scratch_bytes
+        self.workspace_size = scratch and scratch + SCRATCH_ALIGNMENT
+        self._hazards = [
+            (first, second, -other.span[1], view.span[1])
+            for (first, view), (second, other) in itertools.combinations(enumerate(self._views), 2)
+            if second >= self._input_count and view.size and other.size
+        ]
+
+    def __repr__(self) -> str:
+        return f"<wavesmith plan on {self._device}: {self._kernel.description}>"
+
+    def execute(self, buffers: Mapping[str, int], workspace: int = 0, stream: Any = None) -> None:
+        """`buffers` has an address for each input and output. On a GPU it allocates nothing, and does not wait."""
+        try:
+            addresses = [buffers[name] + offset for name, offset in zip(self._names, self._offsets, strict=True)]
+        except KeyError as error:
+            raise ArgumentError(f"there is no buffer for {error.args[0]}") from None
+        except TypeError:
+            raise ArgumentError("buffers takes an address, as an integer, for each tensor's name") from None
+        replay = self._replays.get(tuple([address % ALIGNMENT for address in addresses])) or self._replay_for(addresses)
+        if min(buffers.values()) < ALIGNMENT:
+            self._refuse_null(buffers)
+        for first, second, low, high in self._hazards:
+            if low < addresses[second] - addresses[first] < high:
+                self._check_overlap(first, second, addresses)
+        if self.workspace_size and not (isinstance(workspace, int) and workspace > 0):
+            raise ArgumentError(f"this plan needs the address of a workspace of {self.workspace_size} bytes")
+        if stream and self._on_host:
+            raise ArgumentError(f"{self._device} has no streams")
+        addresses.append(workspace + -workspace % SCRATCH_ALIGNMENT if self.workspace_size else 0)
+        replay.run(addresses, 0 if stream is None else stream_handle(stream))
+
+    def _replay_for(self, addresses: Sequence[int]) -> Replay:
+        """A launch's pointers are rounded down to `ALIGNMENT`, so its offsets depend on what that cuts off."""
+        for name, address, offset in zip(self._names, addresses, self._offsets, strict=True):
+            if not isinstance(address, int) or (address - offset) % BUFFER_ALIGNMENT:
+                raise ArgumentError(
+                    f"the buffer of {name} must start at a multiple of {BUFFER_ALIGNMENT}; give the tensor an offset"
+                )
+        views = [view.at(address) for view, address in zip(self._views, addresses, strict=True)]
+        replay = rehearse(
+            lambda arrays, device: self._kernel.call(dict(zip(self._names, arrays, strict=True)), device),
+            views,
+            self._device,
+        )
+        if any(replay.scratch_bytes > earlier.scratch_bytes for earlier in list(self._replays.values())[:1]):
+            raise ArgumentError(f"these buffers need more workspace than the plan said; align them to {ALIGNMENT}")
+        self._replays[tuple(address % ALIGNMENT for address in addresses)] = replay
+        return replay
+
+    def _refuse_null(self, buffers: Mapping[str, int]) -> None:
+        for name, view in zip(self._names, self._views, strict=True):
+            if view.size and buffers[name] < ALIGNMENT:
+                raise ArgumentError(f"the buffer of {name} is null")
+
+    def _check_overlap(self, first: int, second: int, addresses: Sequence[int]) -> None:
+        view, output = (self._views[each].at(addresses[each]) for each in (first, second))
+        is_alike = (view.address, view.dtype.size, view.steps) == (output.address, output.dtype.size, output.steps)
+        if not (self._kernel.in_place and is_alike) and view.may_overlap(output):
+            raise ArgumentError(f"{self._names[first]} and {self._names[second]} share memory")

@@ -1,0 +1,81 @@
+"""Time our matmul against PyTorch's on a GPU, once, and remember which won."""
+
+import math
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from wavesmith import cache
+from wavesmith.files import replacing
+from wavesmith.runtime.devices import Device, Gpu
+
+_CALLS, _ROUNDS = 5, 3
+Work = Callable[[], object]
+
+
+class Choice(msgspec.Struct, frozen=True):
+    """Seconds a call."""
+
+    ours: float
+    theirs: float
+
+    @property
+    def is_ours(self) -> bool:
+        return self.ours <= self.theirs
+
+
+_known: dict[Path, Choice] = {}
+_timing = threading.Lock()
+
+
+def product_sizes(a: Any, b: Any) -> str:
+    """Sizes that share a choice. Any of them may grow with each token, so each counts by its power of two."""
+
+    def layout(operand: Any) -> str:
+        return "N" if operand.stride(-1) == 1 else "T"
+
+    batches = math.prod(b.shape[:-2])
+    rows = a.numel() // a.shape[-1] // batches
+    if b.dim() == 2:  # weights, which do not grow
+        return f"{layout(a)}{layout(b)}, up to {_rounded_up(rows)} x {b.shape[1]} x {b.shape[0]}"
+    sizes = " x ".join(str(_rounded_up(size)) for size in (batches, rows, b.shape[-1], b.shape[-2]))
+    return f"{layout(a)}{layout(b)}, up to {sizes}"
+
+
+def _rounded_up(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def choose(work: object, device: Device, prepare_ours: Callable[[], Work], theirs: Work) -> Choice | None:
+    """None if it is not known yet and a graph is being captured, because timing waits for the GPU."""
+    assert isinstance(device, Gpu)
+    path = cache.path_for(device.target, work, device.driver.product, str(torch.__version__)).with_suffix(".choice")
+    with _timing, torch.cuda.device(device.driver.index):
+        if path not in _known:
+            with suppress(OSError, msgspec.DecodeError):
+                _known[path] = msgspec.json.decode(path.read_bytes(), type=Choice)
+        if path not in _known and not torch.cuda.is_current_stream_capturing():
+            ours = prepare_ours()
+            rounds = [(_seconds(ours), _seconds(theirs)) for _ in range(_ROUNDS)]
+            _known[path] = Choice(*map(min, zip(*rounds, strict=True)))
+            with suppress(OSError):  # the next process times it again
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with replacing(path) as partial:
+                    partial.write_bytes(msgspec.json.encode(_known[path]))
+        return _known.get(path)
+
+
+def _seconds(work: Work) -> float:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    work()
+    start.record()
+    for _ in range(_CALLS):
+        work()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000 / _CALLS

@@ -1,0 +1,110 @@
+"""Ahead of time: list the kernels that a run needed, and later serve them from a bundle. See docs/runtime.md."""
+
+import ast
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from wavesmith import cache
+from wavesmith.bundle.manifest import Access, Bundle
+from wavesmith.errors import BundleError, SpecError
+from wavesmith.files import replacing
+from wavesmith.ops.elementwise.spec import Spec
+from wavesmith.runtime.loading import read_bundle
+from wavesmith.schedules import Overrides
+from wavesmith.targets import TARGETS, Target
+
+# The ranks and accesses that each elementwise kernel was called with. Unlike a variant, they hold on any target.
+_views: dict[Spec, set[tuple[int, tuple[Access, ...]]]] = {}
+_pending: list[Callable[[], object]] = []
+
+
+def note_views(spec: Spec, rank: int, access: Sequence[Access]) -> None:
+    _views.setdefault(spec, set()).add((rank, tuple(access)))
+
+
+def also(obtain: Callable[[], object]) -> None:
+    """`obtain` fetches kernels that this run could do without, but the same run elsewhere may need."""
+    _pending.append(obtain)
+
+
+def _elementwise_entry(spec: Spec) -> dict[str, Any]:
+    views = tuple(each for each in sorted(_views[spec]) if each != (1, ("stream",) * len(each[1])))
+    entry = replace(spec, views=views).definition()
+    if spec.stored_as:  # a kernel list has no out=, so its types become casts
+        tree = ast.parse(spec.expression.text, mode="eval").body
+        texts = map(ast.unparse, tree.elts if isinstance(tree, ast.Tuple) else [tree])
+        plain = Spec(spec.expression, spec.inputs).results
+        entry["expr"] = ", ".join(
+            text if node.dtype is dtype else f"cast({text}, '{dtype}')"
+            for text, node, dtype in zip(texts, plain, spec.stored_as, strict=True)
+        )
+    return entry
+
+
+def entries() -> dict[str, dict[str, Any]]:
+    """The tables of a kernel list, by name, for all that this process has needed."""
+    while _pending:
+        _pending.pop()()
+    tables = [_elementwise_entry(spec) for spec in list(_views)]
+    kernels = [kernel for bundle in cache.obtained() for kernel in bundle.manifest.kernels]
+    tables += [kernel.definition for kernel in kernels if kernel.family not in ("elementwise", "program")]
+    filled = [{key: value for key, value in table.items() if value not in (None, {}, [])} for table in tables]
+    distinct = {repr(table): table for table in filled}
+    return {
+        f"{distinct[key].get('op', 'elementwise')}_{number}": distinct[key]
+        for number, key in enumerate(sorted(distinct), 1)
+    }
+
+
+def record(path: str | os.PathLike[str]) -> int:
+    """Write a kernel list of all that this process has needed so far, and say how many kernels that is."""
+    import tomli_w
+
+    from wavesmith.kernel_list import FORMAT
+
+    if not (kernels := entries()):
+        raise SpecError(f"no kernel has run, so there is nothing to write to {path}")
+    with replacing(Path(path)) as partial:
+        partial.write_text(tomli_w.dumps({"format": FORMAT, "kernels": kernels}), encoding="utf-8")
+    return len(kernels)
+
+
+def precompile(target: Target) -> None:
+    """Fill the disk cache for `target` with all that this process has needed."""
+    from wavesmith.compiler.iree import Options
+    from wavesmith.kernel_list import read_entry
+
+    for name, table in entries().items():
+        recipe = read_entry(name, table, Path()).recipe
+        assert recipe.cache_path
+        path = recipe.cache_path(target, Overrides())
+        known = cache.read(path)
+        if not known or not set(table.get("views", ())) <= set(known.manifest.kernels[0].definition.get("views", ())):
+            cache.write(path, recipe.build(target, Overrides(), Options()))
+
+
+def serve(path: str | os.PathLike[str]) -> None:
+    """From now on the Python functions, and all that is built on them, take this bundle's kernels first."""
+    from wavesmith.kernel_list import read_entry
+
+    bundle, served = read_bundle(Path(path)), {}
+    for kernel in bundle.manifest.kernels:
+        if kernel.family == "program":
+            continue
+        try:
+            recipe = read_entry(kernel.name, kernel.definition, Path()).recipe
+        except SpecError as error:
+            raise BundleError(f"{path}: this wavesmith cannot serve {kernel.name}: {error}") from None
+        assert recipe.cache_path
+        alone = Bundle(structs.replace(bundle.manifest, kernels=(kernel,)), bundle.files)
+        for target in TARGETS.keys() & bundle.targets:
+            if bundle.variants(kernel, target):
+                served[recipe.cache_path(TARGETS[target], Overrides())] = alone
+    if not served:
+        raise BundleError(f"{path} has no kernel that the Python functions would ask for; open it with load()")
+    cache.serve(served)
