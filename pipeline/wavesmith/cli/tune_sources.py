@@ -1,0 +1,70 @@
+"""The options of `tune` that say what to tune."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from wavesmith.cli.text import assignments, items, literal
+from wavesmith.errors import SpecError, suggest
+from wavesmith.kernel_list import Entry, read_entry, read_kernel_list
+from wavesmith.targets import Target
+from wavesmith.tuning import sources
+from wavesmith.tuning.problem import Problem, Sizes
+
+_PROGRAMS = (".mlir", ".mlirbc")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what to tune").add_argument
+    add("--only", action="append", default=[], metavar="NAME", help="these kernels of a list, or dispatches")
+    add("--expr", help='an expression in place of a file, such as "silu(g) * u"')
+    add("--shape", action="append", default=[], metavar="MxNxK", help="a row-major GEMM, alone or for a list's GEMMs")
+    add("--dtype", default="bf16", help="for --expr, --shape and rows that name none (default: %(default)s)")
+    add("--size", action="append", default=[], metavar="[NAME=]N", help="elements to time on, or a program's size")
+    add("--top", type=int, default=32, metavar="N", help="a log's N heaviest shapes (default: %(default)s)")
+    add("--set", action="append", default=[], metavar="NUMBER=VALUE", help="hold a number fixed")
+
+
+def _positive(text: str, flag: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,10}", text.strip()) or not 0 < int(text) < 2**31:
+        raise SpecError(f"{flag} takes whole numbers from 1 to 2^31 - 1, not {text!r}")
+    return int(text)
+
+
+def _sizes(options: argparse.Namespace) -> Sizes:
+    given = {name: _positive(size, "--size") for name, _, size in (i.rpartition("=") for i in items(options.size))}
+    shapes = []
+    for text in items(options.shape):
+        if len(sizes := text.lower().split("x")) != 3:
+            raise SpecError(f"--shape takes MxNxK, such as 512x4096x1024, not {text!r}")
+        m, n, k = (_positive(size, "--shape") for size in sizes)
+        shapes.append((m, n, k))
+    return Sizes(given.pop("", None), given, shapes)
+
+
+def _entries(options: argparse.Namespace, paths: Sequence[Path]) -> list[Entry]:
+    entries = [entry for path in paths if path.suffix.lower() == ".toml" for entry in read_kernel_list(path)]
+    for path in paths:
+        if path.suffix.lower() in _PROGRAMS:
+            entries.append(read_entry(re.sub(r"\W", "_", path.stem)[:100], {"file": str(path)}, Path()))
+    if options.expr is not None:
+        entries.append(read_entry("expression", {"expr": options.expr, "dtype": options.dtype}, Path()))
+    fixed = {name: literal(text) for name, text in assignments(options.set, "--set").items()}
+    return [replace(entry, overrides=entry.overrides.with_numbers(fixed)) for entry in entries]
+
+
+def problems(
+    options: argparse.Namespace, paths: Sequence[Path], target: Target, warn: Callable[[str], None], may_be_empty: bool
+) -> list[Problem]:
+    sizes, entries, only = _sizes(options), _entries(options, paths), items(options.only)
+    found = list(sources.of_entries(entries, target, sizes, warn))
+    names = [problem.name for problem in found]
+    for name in only:
+        if not any(name in (each, *each.split(":")) for each in names):
+            raise SpecError(f"--only names {name!r}, which is not there to tune; {suggest(name, names)}")
+    found = [problem for problem in found if not only or {problem.name, *problem.name.split(":")} & set(only)]
+    if not found and not may_be_empty:
+        raise SpecError("there is nothing to tune; give a kernel list, an MLIR file, a log, --expr or --shape")
+    return sources.distinct(found)
