@@ -1,7 +1,6 @@
 """Find the fastest schedules for a kernel list, an MLIR file or a log of GEMM shapes, and write tuning records."""
 
 import argparse
-import math
 import os
 import re
 import sys
@@ -15,7 +14,7 @@ from wavesmith.cli import tune_sources
 from wavesmith.cli.text import table
 from wavesmith.errors import SpecError
 from wavesmith.records import Record
-from wavesmith.targets import Target, find_target
+from wavesmith.targets import find_target
 from wavesmith.tuning import cluster, packing
 from wavesmith.tuning.isolation import Child
 from wavesmith.tuning.jobs import Job
@@ -30,7 +29,12 @@ _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="*", type=Path, metavar="SOURCE", help="kernel lists, MLIR files, logs, or candidates (.wsb)")
-    add("-o", "--output", type=Path, help="records to add to (.toml), or a bundle of candidates to time elsewhere (.wsb)")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        help="records to add to (.toml), or a bundle of candidates to time elsewhere (.wsb)",
+    )
     add("-t", "--target", help="one gfx or product name, cuda or cpu (default: the device's)")
     add("-d", "--device", help="where to time (default: the first GPU of the target; with none, it is an estimate)")
     add("--budget", default="10m", metavar="TIME", help="for the whole run, such as 90s or 2h (default: %(default)s)")
@@ -69,7 +73,9 @@ def _check(options: argparse.Namespace) -> None:
     if not _is_bundle(output):
         _existing(output)
     elif options.device or options.cluster or options.estimate or any(map(_is_bundle, options.sources)):
-        raise SpecError("a .wsb output takes candidates to time elsewhere; to time or estimate them, write -o FILE.toml")
+        raise SpecError(
+            "a .wsb output takes candidates to time elsewhere; to time or estimate them, write -o FILE.toml"
+        )
 
 
 def _is_bundle(path: Path | None) -> bool:

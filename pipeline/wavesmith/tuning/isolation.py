@@ -13,7 +13,8 @@ from typing import IO, Any
 from wavesmith.errors import DeviceError, WavesmithError
 from wavesmith.tuning.trials import Trials
 
-_GRACE = 5  # seconds
+OPENING_SECONDS = 120  # to start, and to open a device
+_GRACE = 5
 
 
 class Crashed(WavesmithError):

@@ -47,7 +47,9 @@ def _renamed(bundle: Bundle, name: str) -> Bundle:
     return Bundle(manifest, {name + file.removeprefix(module.name): data for file, data in bundle.files.items()})
 
 
-def compile_candidates(jobs: Sequence[Job], settings: Settings, deadline: float, say: Callable[[str], None]) -> list[Job]:
+def compile_candidates(
+    jobs: Sequence[Job], settings: Settings, deadline: float, say: Callable[[str], None]
+) -> list[Job]:
     """Rank by rank across the problems, so that a short budget leaves each its best. Some may have no code at all."""
     code: list[dict[int, Bundle]] = [{} for _ in jobs]
     for start in range(0, max(len(job.candidates) for job in jobs), settings.jobs):
@@ -95,7 +97,9 @@ def read(path: Path) -> list[Job]:
     try:
         index = msgspec.json.decode(bundle.files[_INDEX], type=_Index)
         if index.format > FORMAT:
-            raise BundleError(f"{path} has candidates of format {index.format}, and this wavesmith reads up to {FORMAT}")
+            raise BundleError(
+                f"{path} has candidates of format {index.format}, and this wavesmith reads up to {FORMAT}"
+            )
         listed = msgspec.json.decode(index.problems, type=list[_Listed])
     except msgspec.MsgspecError as error:
         raise BundleError(f"{path} is damaged: {error}") from None

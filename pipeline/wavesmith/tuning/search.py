@@ -11,7 +11,7 @@ from wavesmith.bundle.manifest import Bundle
 from wavesmith.errors import WavesmithError
 from wavesmith.records import Record
 from wavesmith.tuning import noise
-from wavesmith.tuning.isolation import Child, Hung
+from wavesmith.tuning.isolation import OPENING_SECONDS, Child, Hung
 from wavesmith.tuning.jobs import Job
 from wavesmith.tuning.journal import Journal, Note, key_of
 from wavesmith.tuning.problem import show
@@ -84,7 +84,7 @@ class Search:
         """After a crash, the child has forgotten everything."""
         if not self._admitted:
             assert self._device
-            self._call("open", self._device.name, patience=self._settings.timeout)
+            self._call("open", self._device.name, patience=OPENING_SECONDS)
             self._call("prepare", self._job.problem, patience=self._settings.timeout)
         if number not in self._admitted:
             patience = self._patience if self._admitted else self._settings.timeout
@@ -172,7 +172,7 @@ class Search:
             pass
         self._deadline = end
 
-        screened = {n: time for n in range(1, len(self._job.candidates)) if (time := self._note(n).seconds)}
+        screened = {n: taken for n in range(1, len(self._job.candidates)) if (taken := self._note(n).seconds)}
         if not screened and self._untried():
             raise OutOfTime
         return Outcome(self._race(sorted(screened, key=screened.__getitem__)), not self._untried())

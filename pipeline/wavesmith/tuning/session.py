@@ -8,14 +8,13 @@ from typing import Protocol
 from wavesmith.errors import DeviceError, SpecError, WavesmithError
 from wavesmith.records import Record
 from wavesmith.targets import Target, find_target
-from wavesmith.tuning.isolation import Child
+from wavesmith.tuning.isolation import OPENING_SECONDS, Child
 from wavesmith.tuning.jobs import Job
 from wavesmith.tuning.journal import Journal, Note, key_of
 from wavesmith.tuning.search import Outcome, Search, Settings
 from wavesmith.tuning.trials import DeviceFacts
 
 _LEAST_SHARE = 20  # seconds; less would go on compiling the default
-_OPENING_SECONDS = 120
 
 
 class Lost(WavesmithError):
@@ -32,12 +31,12 @@ def open_device(child: Child, name: str | None, target: Target | None, estimate:
     """The named device, or the first of the target's. With none, the simulator can still check an AMD estimate."""
     if not name and not estimate:
         is_cpu = target and target.driver == "cpu"
-        name = "cpu" if is_cpu else child.call("find_gpu", target and target.name, timeout=_OPENING_SECONDS)
+        name = "cpu" if is_cpu else child.call("find_gpu", target and target.name, timeout=OPENING_SECONDS)
     if not name and not target:
         raise SpecError("there is no GPU to time on; name a --target for an estimate, or give --device cpu")
     if not name and target and target.driver == "hip":
         name = f"sim:{target.name}"
-    device: DeviceFacts | None = child.call("open", name, timeout=_OPENING_SECONDS) if name else None
+    device: DeviceFacts | None = child.call("open", name, timeout=OPENING_SECONDS) if name else None
     if device and target and find_target(device.target).name != target.name:
         raise DeviceError(f"{device.name} is a {device.target}, so it cannot time kernels for {target.name}")
     return device

@@ -1,16 +1,13 @@
 """The problems in what a user brings: kernel lists, MLIR files and logs."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import structs
 
-from wavesmith.errors import SpecError, WavesmithError
+from wavesmith.errors import SpecError
 from wavesmith.kernel_list import Entry
 from wavesmith.targets import Target
 from wavesmith.tuning.journal import key_of
-from wavesmith.tuning.logs import read_log
-from wavesmith.tuning.logs.shapes import Tally
 from wavesmith.tuning.problem import Problem, Sizes, space_of
 
 Say = Callable[[str], None]

@@ -8,7 +8,10 @@ from wavesmith.tuning.logs.shapes import Call, Operands, Unusable
 MARK = "hipblaslt-bench"
 _TYPES = {
     **{f"{name}_r": name for name in ("f64", "f32", "f16", "bf16", "i8", "i32")},
-    "f8_r": "f8e4m3fn", "f8_fnuz_r": "f8e4m3fnuz", "bf8_r": "f8e5m2", "bf8_fnuz_r": "f8e5m2fnuz",
+    "f8_r": "f8e4m3fn",
+    "f8_fnuz_r": "f8e4m3fnuz",
+    "bf8_r": "f8e5m2",
+    "bf8_fnuz_r": "f8e5m2fnuz",
 }
 # A logged command starts with its sizes and strides. All that follows them is the same on many lines.
 _AS_LOGGED = re.compile(r" --api_method \w+ -m (\d+) -n (\d+) -k (\d+) --lda [^A-Z.]* --alpha ", re.ASCII)
