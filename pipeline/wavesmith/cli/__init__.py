@@ -10,7 +10,20 @@ from typing import NoReturn
 
 from wavesmith.errors import WavesmithError
 
-_COMMANDS = ("compile", "inspect", "run", "verify", "quantize", "dequantize", "tune", "bench", "targets", "doctor")
+_COMMANDS = (
+    "compile",
+    "inspect",
+    "run",
+    "verify",
+    "quantize",
+    "dequantize",
+    "tune",
+    "record",
+    "compare",
+    "bench",
+    "targets",
+    "doctor",
+)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -31,6 +31,7 @@ class Choice(msgspec.Struct, frozen=True):
 
 _known: dict[Path, Choice] = {}
 _timing = threading.Lock()
+_is_capturing = torch.cuda.is_current_stream_capturing
 
 
 def product_sizes(a: Any, b: Any) -> str:
@@ -51,15 +52,19 @@ def _rounded_up(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
+def _path_for(work: object, device: Gpu) -> Path:
+    return cache.path_for(device.target, work, device.driver.product, str(torch.__version__)).with_suffix(".choice")
+
+
 def choose(work: object, device: Device, prepare_ours: Callable[[], Work], theirs: Work) -> Choice | None:
     """None if it is not known yet and a graph is being captured, because timing waits for the GPU."""
     assert isinstance(device, Gpu)
-    path = cache.path_for(device.target, work, device.driver.product, str(torch.__version__)).with_suffix(".choice")
+    path = _path_for(work, device)
     with _timing, torch.cuda.device(device.driver.index):
         if path not in _known:
             with suppress(OSError, msgspec.DecodeError):
                 _known[path] = msgspec.json.decode(path.read_bytes(), type=Choice)
-        if path not in _known and not torch.cuda.is_current_stream_capturing():
+        if path not in _known and not _is_capturing():
             ours = prepare_ours()
             rounds = [(_seconds(ours), _seconds(theirs)) for _ in range(_ROUNDS)]
             _known[path] = Choice(*map(min, zip(*rounds, strict=True)))
