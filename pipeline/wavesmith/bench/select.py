@@ -15,7 +15,7 @@ import numpy as np
 
 import wavesmith as ws
 from wavesmith.bench import Row, Unavailable
-from wavesmith.bench.timing import Work, gpu_times, gpu_torch, require, wall_times
+from wavesmith.bench.timing import Work, gpu_times, gpu_torch, require, skip, wall_times
 from wavesmith.dtypes import DTYPES, F32, DType
 from wavesmith.errors import DeviceError
 from wavesmith.ops.select.schedule import TILE_ORDERS
@@ -119,7 +119,8 @@ def _on_streams(call: Callable[..., Any], streams: list[Any], outs: Any, counts:
 
 def _tickets(torch: Any, where: str) -> Iterator[Row]:
     if torch.version.hip:
-        return  # where block_id may hang
+        skip("the ticket's cost", "block_id, which it is compared with, may hang an AMD GPU")
+        return
     for dtype, share, stream_count in itertools.product(_TYPES, _SHARES, (1, 8)):
         work = f"select by ticket, {dtype}, 2^27 items, {share:.0%} kept, {stream_count} at once"
         x, streams = _sample(torch, "select", dtype, share), [torch.cuda.Stream() for _ in range(stream_count)]

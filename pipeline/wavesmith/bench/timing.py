@@ -2,6 +2,7 @@
 
 import importlib.util
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,13 +18,18 @@ def require(agrees: Any, work: str) -> None:
         raise Mismatch(f"{work} gave a wrong result, so it was not timed")
 
 
+def skip(what: str, reason: object) -> None:
+    """For part of a section. To skip the rest of one, raise Unavailable."""
+    print(f"  skipped {what}: {reason}", file=sys.stderr)
+
+
 def gpu_torch() -> Any:
     if not importlib.util.find_spec("torch"):
         raise Unavailable("it needs PyTorch")
     import torch
 
     if not torch.cuda.is_available():
-        raise Unavailable("PyTorch finds no GPU")
+        raise Unavailable("PyTorch finds no GPU; an AMD GPU needs PyTorch's ROCm build")
     return torch
 
 

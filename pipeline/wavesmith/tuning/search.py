@@ -85,9 +85,9 @@ class Search:
         if not self._admitted:
             assert self._device
             self._call("open", self._device.name, patience=OPENING_SECONDS)
-            self._call("prepare", self._job.problem, patience=self._settings.timeout)
+            self._call("prepare", self._job.problem, patience=OPENING_SECONDS)
         if number not in self._admitted:
-            patience = self._patience if self._admitted else self._settings.timeout
+            patience = self._patience if self._admitted else max(self._settings.timeout, OPENING_SECONDS)
             self._call("admit", number, self._bundle(number), self._job.numbers(number), patience=patience)
             self._admitted.add(number)
 

@@ -25,11 +25,13 @@ def read_line(line: str) -> Call:
         raise Unusable(f"it is not a {MARK} command")
     if before.startswith("#"):
         raise Unusable("it is a comment")
+    if f"{MARK} -" in command:
+        raise Unusable("two commands ran into one line")
     if logged := _AS_LOGGED.match(command):
         sizes, rest = logged.groups(), "--api_method c " + command[logged.end() :]
     else:
         sizes, rest = tuple(_flags(command).get(flag, "") for flag in ("-m", "-n", "-k")), command
-    operands, batch = _describe(rest, 0 if logged else 1)
+    operands, batch = _describe(rest)
     calls = _whole(before) if before.isdecimal() else 1  # as `sort | uniq -c` leaves it
     # The library is column-major: it multiplies the transposes, in the other order.
     return operands, _whole(sizes[1]), _whole(sizes[0]), _whole(sizes[2]), batch, calls
@@ -48,12 +50,10 @@ def _flags(command: str) -> dict[str, str]:
 
 
 @lru_cache(maxsize=4096)
-def _describe(command: str, sizes_expected: int) -> tuple[Operands, int]:
+def _describe(command: str) -> tuple[Operands, int]:
     flags = _flags(command)
     if "--grouped_gemm" in flags:
         raise Unusable("it is a grouped GEMM")
-    if command.count(" -m ") > sizes_expected:
-        raise Unusable("two commands ran into one line")
     if command.rstrip().endswith("\\"):
         raise Unusable("the command goes on in the next line; put it on one")
     if "--api_method" in flags and not (flags.get("--d_type") or flags.get("-r")):

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from functools import lru_cache
 
 from wavesmith.dtypes import find_dtype
@@ -12,7 +13,7 @@ _DELIMITERS = ",;\t| "
 _COLUMNS = ("m", "n", "k", "batch", "count", "dtype", "out_dtype", "layout")
 _OTHER_NAMES = {"b": "batch", "batch_count": "batch", "calls": "count", "weight": "count", "type": "dtype"}
 _MAY_BE_HEADER = re.compile(r"\bk\b", re.IGNORECASE)
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,'\s]\d{3})+")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,'\s]\d{3})+")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -34,13 +35,19 @@ def header_of(line: str) -> tuple[str, list[str]] | None:
 
 
 def _whole(cell: str) -> int:
-    text = cell.strip().removeprefix("'").removeprefix("+")
-    if _GROUPED.fullmatch(text) and not re.fullmatch(r"\d+,000", text):
-        text = re.sub(r"\D", "", text)
-    elif re.fullmatch(r"\d+[.,]0{1,2}", text):
-        text = text.rstrip("0")[:-1]
-    elif re.fullmatch(r"\d+[.,]\d{3}", text):
+    """Sizes are whole, so 4.096 can only be 4096. But 4.000 may be 4, and 1.43E+04 has lost digits."""
+    text = unicodedata.normalize("NFKC", cell).strip().removeprefix("'").removeprefix("+")
+    if re.fullmatch(r"\d{1,3}[.,]000", text):
         raise Unusable("a number's separator may mark thousands or decimals; write it in digits alone")
+    if _GROUPED.fullmatch(text):
+        text = re.sub(r"\D", "", text)
+    elif match := re.fullmatch(r"(\d+)[.,]0*", text):
+        text = match[1]
+    elif match := re.fullmatch(r"(\d)(?:[.,](\d+))?[eE]\+?(\d{1,2})", text):
+        digits, length = match[1] + (match[2] or ""), int(match[3]) + 1
+        if len(digits) < length:
+            raise Unusable("a number with an exponent may have been rounded; write it in digits alone")
+        text = text if digits[length:].strip("0") else digits[:length]
     if not text.isdecimal() or len(text) > 18:
         raise Unusable("a size or count is missing or not a whole number")
     return int(text)
@@ -48,6 +55,7 @@ def _whole(cell: str) -> int:
 
 @lru_cache(maxsize=1024)
 def _operands(dtype: str, out_dtype: str, layout: str) -> Operands:
+    dtype, out_dtype, layout = (unicodedata.normalize("NFKC", cell).strip(" .") for cell in (dtype, out_dtype, layout))
     layout = layout.strip().upper() or "NN"
     if not re.fullmatch("[NT]{2}", layout):
         raise Unusable("the layout is not NN, NT, TN or TT")
@@ -77,7 +85,7 @@ class Table:
     def read_line(self, line: str) -> Call:
         if line.startswith("#"):
             raise Unusable("it is a comment")
-        delimiter = self._delimiter or (";" if ";" in line else "\t" if "\t" in line else "," if "," in line else " ")
+        delimiter = self._delimiter or next((each for each in ";\t,x" if each in line), " ")
         cells, width = _cells(line.rstrip("\r\n"), delimiter), len(self._names)
         if len(cells) > width and "".join(cells[width:]).strip():
             raise Unusable(f"it has more than {width} columns" + ("" if self._delimiter else ", and no header"))

@@ -11,20 +11,19 @@ _TYPES = {"double": "f64", "float": "f32", "tf32": "f32", "Half": "f16", "BFloat
     f"Float8_{form}": f"f8{form}" for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")
 }
 _SIZE = r"(\d{1,18})"
-_LINE = re.compile(
-    rf"""\W*(\w+){MARK}([\w:<>]+)_([NT][NT])\W+[nt][nt]_{_SIZE}_{_SIZE}_{_SIZE}(?:_B_{_SIZE})?(?:_ld_|\W|$)"""
-)
+_NAME = re.compile(rf"\b(\w+){MARK}([\w:<>]+)_([NT][NT])\b")
+_SIZES = re.compile(rf"\b[nt][nt]_{_SIZE}_{_SIZE}_{_SIZE}(?:_B_{_SIZE})?(?:_ld_|\b)")
 
 
 def read_line(line: str) -> Call:
     if line.startswith("#"):
         raise Unusable("it is a comment")
-    if not (match := _LINE.match(line)):
-        is_validator = line.lstrip("\"' \t,;").startswith("Validator")
-        raise Unusable("it is a Validator line" if is_validator else "it is not a TunableOp's name and sizes")
-    op, types, layout, m, n, k, batch = match.groups()
+    name, sizes = _NAME.search(line), _SIZES.search(line)
+    if not (name and sizes):
+        raise Unusable("it is a Validator line" if "Validator" in line else "it is not a TunableOp's name and sizes")
+    m, n, k, batch = sizes.groups()
     # The sizes are column-major: BLAS multiplies the transposes, in the other order.
-    return _operands(op, types, layout), int(n), int(m), int(k), int(batch or 1), 1
+    return _operands(*name.groups()), int(n), int(m), int(k), int(batch or 1), 1
 
 
 @lru_cache(maxsize=1024)

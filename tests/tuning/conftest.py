@@ -1,0 +1,3 @@
+from cli.conftest import wavesmith
+
+__all__ = ["wavesmith"]
