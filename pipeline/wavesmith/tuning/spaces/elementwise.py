@@ -28,7 +28,7 @@ _ROW = 4096
 
 
 def problems(entry: Entry, target: Target, sizes: Sizes) -> Iterator[Problem]:
-    spec, items = spec_from(entry.table), {"items": sizes.items_for(target)}
+    spec, items = replace(spec_from(entry.table), views=()), {"items": sizes.items_for(target)}
     fixed = entry.overrides.numbers(target, "elementwise")
     yield Problem(entry.name, "elementwise", keys.of_elementwise(spec), spec.definition(), items, fixed)
 
