@@ -11,8 +11,13 @@ import pytest
 import wavesmith as ws
 from hip.stand_in import StandIn
 from wavesmith.cli import main
+from wavesmith.kernel_list import read_entry
 from wavesmith.runtime.drivers.hip_library import hip_library
 from wavesmith.runtime.loading import read_bundle
+from wavesmith.targets import TARGETS
+from wavesmith.tuning.jobs import Job
+from wavesmith.tuning.problem import Sizes, space_of
+from wavesmith.tuning.trials import Trials
 
 KERNELS = f"""
 [kernels.saxpy]
@@ -187,3 +192,16 @@ def test_doctor_says_what_to_do_with_no_gpu(hip, capsys):
     main(["doctor"])
     hip.variable("device_count").value = 3
     assert "no AMD GPU was found; " in capsys.readouterr().out
+
+
+def test_the_tuner_finds_its_targets_gpu_and_times_by_events(hip):
+    trials, target = Trials(), TARGETS["gfx1201"]
+    assert (trials.find_gpu("gfx1201"), trials.find_gpu("gfx950")) == ("hip:1", None)
+    assert trials.open("hip:1") == ("hip:1", "gfx1201", "AMD Radeon RX 9070 XT", "GPU events")
+    entry = read_entry("add", {"expr": "a + b", "dtype": "f32"}, Path())
+    (problem,) = space_of("elementwise").problems(entry, target, Sizes(4096))
+    job = Job.of(problem, target, 1)
+    hip.knows(bundle := job.obtain(0, 300, float("inf")))
+    trials.prepare(problem)
+    trials.admit(0, bundle, job.default)
+    assert trials.time([0], 2, 600) == [[0.001, 0.001]]

@@ -17,6 +17,10 @@ hipError_t (*wait_for)(hipStream_t) = NAME_WAIT;
 hipError_t (*copy)(void *, const void *, size_t, hipMemcpyKind, hipStream_t) = hipMemcpyAsync;
 hipError_t (*launch)(hipFunction_t, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, hipStream_t,
                      void **, void **) = hipModuleLaunchKernel;
+hipError_t (*create_event)(hipEvent_t *, unsigned) = hipEventCreateWithFlags;
+hipError_t (*record_event)(hipEvent_t, hipStream_t) = hipEventRecord;
+hipError_t (*wait_for_event)(hipEvent_t) = hipEventSynchronize;
+hipError_t (*elapsed)(float *, hipEvent_t, hipEvent_t) = hipEventElapsedTime;
 
 _Static_assert(sizeof(hipDeviceProp_tR0600) == PROPERTIES_SIZE, "the size of the properties");
 _Static_assert(offsetof(hipDeviceProp_tR0600, name) == 0, "where the product's name is");

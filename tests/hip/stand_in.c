@@ -26,7 +26,7 @@ int stand_in_device_count = 3, stand_in_waits;
 static const char *chips[] = {"gfx942:sramecc+:xnack-", "gfx1201", "gfx803"};
 static const char *products[] = {"AMD Instinct MI300X", "AMD Radeon RX 9070 XT", "Radeon RX 580"};
 static __thread int current, pushed[16], depth;
-static int captures;
+static int captures, launches;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static int breach(const char *rule) {
@@ -113,7 +113,16 @@ int hipModuleLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned
   REQUIRE(!stream || stream->device == current, "a stream whose device is not current");
   REQUIRE(!memcmp(module->image, module->start, 64), "the image was freed while its module was in use");
   unsigned sizes[] = {gx, gy, gz, bx, by, bz, shared};
+  launches++;
   return stand_in_on_launch(module->image, function->name, sizes, stream, parameters) ? LAUNCH_FAILED : OK;
+}
+
+// An event keeps the number of launches so far. Each takes a millisecond, and a stretch with none takes 50.
+int hipEventCreateWithFlags(int **event, unsigned flags) { *event = calloc(1, sizeof(int)); return OK; }
+int hipEventRecord(int *event, Stream *stream) { *event = launches; return OK; }
+int hipEventElapsedTime(float *milliseconds, int *start, int *end) {
+  *milliseconds = *end > *start ? *end - *start : 50;
+  return OK;
 }
 
 // The rest is only for IREE's driver. A context is its device's number plus one.
@@ -130,15 +139,14 @@ int hipCtxGetCurrent(intptr_t *context) { *context = current + 1; return OK; }
 int hipCtxSetCurrent(intptr_t context) { current = context ? context - 1 : 0; return OK; }
 int hipCtxPushCurrent(intptr_t context) { pushed[depth++] = current; return hipCtxSetCurrent(context); }
 int hipCtxPopCurrent(void) { current = depth ? pushed[--depth] : current; return OK; }
-int hipEventCreateWithFlags(intptr_t *event) { *event = 1; return OK; }
 int hipHostGetDevicePointer(void **device, void *host) { *device = host; return OK; }
 int hipFuncGetAttribute(int *value) { *value = 0; return OK; }
 #define SUCCEEDS(name) int name(void) { return OK; }
 SUCCEEDS(hipInit) SUCCEEDS(hipDevicePrimaryCtxRelease) SUCCEEDS(hipEventDestroy) SUCCEEDS(hipEventQuery)
-SUCCEEDS(hipEventRecord) SUCCEEDS(hipEventSynchronize) SUCCEEDS(hipStreamDestroy) SUCCEEDS(hipStreamWaitEvent)
+SUCCEEDS(hipEventSynchronize) SUCCEEDS(hipStreamDestroy) SUCCEEDS(hipStreamWaitEvent)
 SUCCEEDS(hipHostRegister) SUCCEEDS(hipHostUnregister) SUCCEEDS(hipMemPrefetchAsync) SUCCEEDS(hipGetLastError)
 #define UNUSED(name) int name(void) { return UNSUPPORTED; }
-UNUSED(hipDeviceEnablePeerAccess) UNUSED(hipEventCreate) UNUSED(hipEventElapsedTime)
+UNUSED(hipDeviceEnablePeerAccess) UNUSED(hipEventCreate)
 UNUSED(hipFuncSetAttribute) UNUSED(hipGraphAddEmptyNode) UNUSED(hipGraphAddEventRecordNode) UNUSED(hipGraphCreate)
 UNUSED(hipGraphAddKernelNode) UNUSED(hipGraphAddMemsetNode) UNUSED(hipGraphDestroy) UNUSED(hipGraphExecDestroy)
 UNUSED(hipGraphInstantiate) UNUSED(hipGraphLaunch) UNUSED(hipLaunchHostFunc) UNUSED(hipLaunchKernel) UNUSED(hipMemset)
