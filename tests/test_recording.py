@@ -55,9 +55,9 @@ def test_a_bundle_of_the_first_release_can_be_served(tmp_path):
     program = (
         "import sys, numpy as np, wavesmith as ws, wavesmith.compiler.iree as iree; iree.find_compiler = lambda: None;"
         "ws.serve(sys.argv[1]); x = np.arange(9, dtype='f4');"
-        "print(ws.elementwise('a * x + y')(2.0, x, x, device='sim:gfx942')[-1])"
+        "print(ws.elementwise('a * x + y')(2.0, x, x.astype('i2'), device='sim:gfx942')[-1])"
     )
-    (bundle,) = (ROOT / "tests" / "data" / "format1").glob("*.wsb")
+    bundle = ROOT / "tests" / "data" / "format1" / "kernels.wsb"
     done = run("-c", program, bundle, cache=tmp_path)
     assert done.stdout.strip() == "24.0", done.stderr
 

@@ -102,7 +102,7 @@ def _gemm_4bit(
 ) -> Any:
     if absmax_8bit is not None and _format_of(absmax_code) != "int8":
         raise _NotOurs("its nested scales have a table of their own")
-    scales = (absmax,) if absmax_8bit is None else (absmax_8bit, absmax, absmax_offset)
+    scales = (absmax,) if absmax_8bit is None else (absmax_8bit, absmax, absmax_offset.float())
     weight = ws.Quantized(_four_bit(quant_type), blocksize, tuple(shapeB), A.dtype, _bytes_of(B), *scales)
     return ws.linear(A, weight, bias, device=device)
 
