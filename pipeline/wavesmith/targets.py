@@ -45,6 +45,25 @@ class Target:
         """AMD GPUs and CPUs load a vector from any element's address; CUDA faults."""
         return self.driver == "cuda"
 
+    @property
+    def has_mx(self) -> bool:
+        """Whether a matrix instruction takes block-scaled 8 and 4-bit floats."""
+        return self.generation == _CDNA4
+
+    @property
+    def transposes_in_lds(self) -> bool:
+        return self.generation == _CDNA4 or self.driver == "cuda"
+
+    @property
+    def loads_direct_to_lds(self) -> bool:
+        """In loads of 16 bytes."""
+        return self.generation == _CDNA4 or self.driver == "cuda"
+
+    @property
+    def lds_bank_bytes(self) -> int:
+        """Of all the banks together, for a wide read."""
+        return 256 if self.generation == _CDNA4 else 128
+
 
 _CDNA1 = Generation("CDNA 1", 9, 64, ("glc", "slc"), ("glc", "slc"), 10)
 _CDNA2 = replace(_CDNA1, name="CDNA 2", waves_per_simd=8)
@@ -73,7 +92,7 @@ _ALL = (
            8, 64 * _KIB, 1024, 16, "WMMA", iree_model="gfx1100"),
     Target("gfx1200", "hip", _RDNA4, ("RX 9060 XT",), 32, 64 * _KIB, 1536, 24, "WMMA", "ocp"),
     Target("gfx1201", "hip", _RDNA4, ("RX 9070 XT", "RX 9070", "R9700"), 64, 64 * _KIB, 1536, 24, "WMMA", "ocp"),
-    Target("cuda", "cuda", products=("H100", "A100"), lds_bytes=163 * _KIB),
+    Target("cuda", "cuda", products=("H100", "A100"), compute_units=132, lds_bytes=163 * _KIB),
     Target("cpu", "cpu"),
 )
 # fmt: on

@@ -1,0 +1,1 @@
+"""Matrix products: the linalg payload, and the tile program that a GPU's schedule puts in its place."""

@@ -1,0 +1,90 @@
+"""What a tile program is compiled for, and the values that it is given when it runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from wavesmith.dtypes import DTYPES, F32, DType, Kind
+from wavesmith.ops.expression.conversions import storage_type
+from wavesmith.ops.expression.values import Value
+from wavesmith.ops.gemm.emitter import GLOBAL, Emitter, widen
+
+CHUNK = 16  # bytes in the widest load
+MX_BLOCK = 32  # values that share a scale
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One of the two multiplied matrices. Its outer dimension is M or N."""
+
+    dtype: DType
+    along_k: bool  # whether K is the dimension whose elements are consecutive
+    outer_multiple: int = 1  # the outer size is known to be a multiple of this
+
+    @property
+    def per_chunk(self) -> int:
+        return CHUNK // self.dtype.size
+
+
+@dataclass(frozen=True)
+class Product:
+    a: Factor
+    b: Factor
+    k_multiple: int = 1
+    # Whether the factors' views allow 16-byte loads, as bundle.gemm.is_regular says. If not, they may have any strides.
+    is_regular: bool = True
+    mx: str = ""  # "mxfp8" or "mxfp4". The second packs two values in a u8, and then K counts bytes.
+
+    @property
+    def sums(self) -> DType:
+        return F32 if self.mx or self.a.dtype.kind == Kind.FLOAT else DTYPES["i32"]
+
+    @property
+    def values_per_element(self) -> int:
+        return 2 if self.mx == "mxfp4" else 1
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Strides are in elements: i64 values, or Python's ints where they are known. A stride of 0 broadcasts."""
+
+    pointer: Value  # to the first element of this workgroup's batch
+    dtype: DType
+    row_stride: Value | int
+    column_stride: Value | int
+
+    @property
+    def storage(self) -> str:
+        return storage_type(self.dtype)
+
+    def at(self, code: Emitter, row: Value | int, column: Value | int) -> Value:
+        pointer = self.pointer
+        for place, stride in ((row, self.row_stride), (column, self.column_stride)):
+            pointer = code.advance(pointer, widen(code.number(place)) * (code.number(stride, "i64") * self.dtype.size))
+        return pointer
+
+
+def matrix_in(code: Emitter, memory: Value, dtype: DType, strides: Sequence[int | None], batch: Value) -> Matrix:
+    """The matrix in a memref of [batch, rows, ..., columns]. `strides` has its strides where they are known."""
+    rank, name = len(strides), f"%layout_{len(code.lines)}"
+    element, _, space = memory.type.removeprefix("memref<").partition(", strided")
+    base = f"memref<{element.split('x')[-1]}, {space.partition('>, ')[2]}"
+    code.effect(
+        f"{name}:{2 + 2 * rank} = memref.extract_strided_metadata {memory.name}"
+        f" : {memory.type} -> {base}{', index' * (1 + 2 * rank)}"
+    )
+    offset, *found = (Value(code, f"{name}#{i}", "index").to("index_cast", "i64") for i in (1, *range(2 + rank, 2 + 2 * rank)))
+    start = code.advance(code.pointer_to(Value(code, f"{name}#0", base), GLOBAL), (offset + widen(batch) * found[0]) * dtype.size)
+    rows, columns = (found[axis] if strides[axis] is None else strides[axis] for axis in (1, -1))
+    assert rows is not None and columns is not None
+    return Matrix(start, dtype, rows, columns)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """`apply` takes one sum and each operand's element, as stored, and gives the element to store."""
+
+    operands: Sequence[Matrix]
+    out: Matrix
+    apply: Callable[[Value, Sequence[Value]], Value]
+    # Whether these arrays are known to allow vector loads and stores. If not, the program looks when it runs.
+    is_regular: bool = False
