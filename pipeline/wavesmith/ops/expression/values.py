@@ -1,5 +1,6 @@
 """Scalar SSA values that append MLIR to a body as Python's operators are applied to them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -15,7 +16,7 @@ class Body:
 
     def emit(self, operation: str, result_type: str) -> "Value":
         if operation not in self._written:
-            stem = operation.split()[0].rpartition(".")[2]
+            stem = re.split(r"[ [(]", operation, maxsplit=1)[0].rpartition(".")[2]
             self._written[operation] = Value(self, f"%{stem}_{len(self.lines)}", result_type)
             self.lines.append(f"{self._written[operation].name} = {operation}")
         return self._written[operation]

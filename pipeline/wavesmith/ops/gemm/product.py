@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from wavesmith.dtypes import DTYPES, F32, DType, Kind
 from wavesmith.ops.expression.conversions import storage_type
 from wavesmith.ops.expression.values import Value
-from wavesmith.ops.gemm.emitter import GLOBAL, Emitter, widen
+from wavesmith.ops.gemm.emitter import Emitter, widen
 
 CHUNK = 16  # bytes in the widest load
 MX_BLOCK = 32  # values that share a scale
@@ -30,7 +30,7 @@ class Product:
     a: Factor
     b: Factor
     k_multiple: int = 1
-    # Whether the factors' views allow 16-byte loads, as bundle.gemm.is_regular says. If not, they may have any strides.
+    # Whether the factors' views allow 16-byte loads, as a variant's guard says. If not, they may have any strides.
     is_regular: bool = True
     mx: str = ""  # "mxfp8" or "mxfp4". The second packs two values in a u8, and then K counts bytes.
 
@@ -61,22 +61,6 @@ class Matrix:
         for place, stride in ((row, self.row_stride), (column, self.column_stride)):
             pointer = code.advance(pointer, widen(code.number(place)) * (code.number(stride, "i64") * self.dtype.size))
         return pointer
-
-
-def matrix_in(code: Emitter, memory: Value, dtype: DType, strides: Sequence[int | None], batch: Value) -> Matrix:
-    """The matrix in a memref of [batch, rows, ..., columns]. `strides` has its strides where they are known."""
-    rank, name = len(strides), f"%layout_{len(code.lines)}"
-    element, _, space = memory.type.removeprefix("memref<").partition(", strided")
-    base = f"memref<{element.split('x')[-1]}, {space.partition('>, ')[2]}"
-    code.effect(
-        f"{name}:{2 + 2 * rank} = memref.extract_strided_metadata {memory.name}"
-        f" : {memory.type} -> {base}{', index' * (1 + 2 * rank)}"
-    )
-    offset, *found = (Value(code, f"{name}#{i}", "index").to("index_cast", "i64") for i in (1, *range(2 + rank, 2 + 2 * rank)))
-    start = code.advance(code.pointer_to(Value(code, f"{name}#0", base), GLOBAL), (offset + widen(batch) * found[0]) * dtype.size)
-    rows, columns = (found[axis] if strides[axis] is None else strides[axis] for axis in (1, -1))
-    assert rows is not None and columns is not None
-    return Matrix(start, dtype, rows, columns)
 
 
 @dataclass(frozen=True)

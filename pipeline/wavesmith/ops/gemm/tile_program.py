@@ -16,7 +16,7 @@ from wavesmith.ops.gemm.schedule import Tiling
 
 def ask_for_workgroups(code: Emitter, count: Value, batches: Value) -> None:
     sizes = ", ".join(size.to("index_castui", "index").name for size in (count, batches))
-    code.effect(f"iree_codegen.workgroup_count_hint sizes({sizes})")
+    code.effect(f"iree_codegen.workgroup_count_hint({sizes})")
 
 
 def batch_number(code: Emitter) -> Value:

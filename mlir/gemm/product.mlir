@@ -1,0 +1,40 @@
+//# macro maps(loops, arrays)
+indexing_maps = [${% for array in arrays %}${", " * (not loop.first)}affine_map<(${loops | join(", ")}) -> (${array.dimensions | join(", ")})>${% endfor %}]${% endmacro %}
+//# macro elements(arrays)
+${% for array in arrays %}%${array.name}_element: ${array.storage}, ${% endfor %}${% endmacro %}
+//# set out = dispatch.out
+//# set sums_tensor = out.tensor.rpartition("x")[0] ~ "x" ~ sums ~ ">"
+//# set summed = dispatch.factors[0].dimensions | reject("in", out.dimensions) | list
+//# for array in dispatch.factors + dispatch.operands
+      %${array.name} = iree_codegen.load_from_buffer %${array.name}_view : ${array.view} -> ${array.tensor}
+//# endfor
+      %zero = arith.constant ${"0.0" if sums == "f32" else "0"} : ${sums}
+      %no_sums = tensor.empty(${out.open_sizes}) : ${sums_tensor}
+      %zeros = linalg.fill ins(%zero : ${sums}) outs(%no_sums : ${sums_tensor}) -> ${sums_tensor}
+      %sums = linalg.generic {
+          ${maps(out.dimensions | list + summed, dispatch.factors + (out,))},
+          iterator_types = ["parallel", "parallel", "parallel"${', "reduction"' * summed | length}]}
+          ins(%${dispatch.factors | map(attribute="name") | join(", %")} : ${dispatch.factors | map(attribute="tensor") | join(", ")})
+          outs(%zeros : ${sums_tensor}) {
+      ^bb0(${elements(dispatch.factors)}%sum: ${sums}):
+//# set lines, total = term(dispatch)
+//# for line in lines
+        ${line}
+//# endfor
+        linalg.yield ${total} : ${sums}
+      } -> ${sums_tensor}
+      %no_result = tensor.empty(${out.open_sizes}) : ${out.tensor}
+      %result = linalg.generic {
+          ${maps(out.dimensions, (out,) + dispatch.operands + (out,))},
+          iterator_types = ["parallel", "parallel", "parallel"]}
+          ins(%${(["sums"] + dispatch.operands | map(attribute="name") | list) | join(", %")} :
+              ${([sums_tensor] + dispatch.operands | map(attribute="tensor") | list) | join(", ")})
+          outs(%no_result : ${out.tensor}) {
+      ^bb0(%sum: ${sums}, ${elements(dispatch.operands)}%unused: ${out.storage}):
+//# set lines, result = epilogue(dispatch)
+//# for line in lines
+        ${line}
+//# endfor
+        linalg.yield ${result} : ${out.storage}
+      } -> ${out.tensor}
+      iree_codegen.store_to_buffer %result, %${out.name}_view : ${out.tensor} into ${out.view}

@@ -1,0 +1,37 @@
+"""Split K's second step on a GPU: add the parts' sums up, in order, and apply the epilogue."""
+
+from wavesmith.ops.expression.values import Value
+from wavesmith.ops.gemm.emitter import Emitter, Groups, divide, divide_up, smaller, vector_of, widen
+from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix
+from wavesmith.ops.gemm.results import Axis, Results
+from wavesmith.ops.gemm.tile_program import ask_for_workgroups
+
+THREADS = 128
+_PIECE = 4
+_LOADS_IN_FLIGHT = 8
+
+
+def write_finish(
+    code: Emitter, partial: Matrix, part_size: Value, parts: Value, sizes: tuple[Value, Value, Value], epilogue: Epilogue
+) -> None:
+    """A thread takes four columns of one row. `sizes` are M, N and the batches."""
+    m, n, batches = sizes
+    pieces, lds = divide_up(n, _PIECE), code.allocate_lds(THREADS * CHUNK)
+    ask_for_workgroups(code, divide_up(m * pieces, THREADS), batches)
+    thread = code.index(f"gpu.thread_id x upper_bound {THREADS}")
+    row, piece = divide(code.index("hal.interface.workgroup.id[0] : index") * THREADS + thread, pieces)
+    first, vector = partial.at(code, smaller(row, m - 1), piece * _PIECE), vector_of(_PIECE, partial.storage)
+
+    def load(part: Value) -> Value:
+        pointer = code.advance(first, widen(part) * part_size * partial.dtype.size)
+        return code.when(part < parts, lambda: [code.load(pointer, vector, CHUNK)], lambda: [code.zeros(vector)])[0]
+
+    def add_some(turn: Value, carried: Groups) -> Groups:
+        (sums,) = carried
+        for loaded in [load(turn * _LOADS_IN_FLIGHT + i) for i in range(_LOADS_IN_FLIGHT)]:
+            sums = [total + term for total, term in zip(sums, code.elements(loaded), strict=True)]
+        return [sums]
+
+    sums = code.loop(divide_up(parts, _LOADS_IN_FLIGHT), add_some, [[code.zeros(partial.storage)] * _PIECE])
+    results = Results(code, epilogue, Axis(m, 1, 2), Axis(n, 1, _PIECE), piece * _PIECE, 1, _PIECE, _PIECE)
+    results.write([(row, lambda: sums)], (piece + 1) * _PIECE, lambda: code.advance(lds, thread * CHUNK))

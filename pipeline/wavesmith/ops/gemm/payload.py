@@ -1,0 +1,205 @@
+"""Fill mlir/gemm/ in for one variant. No text of the user's reaches the MLIR: operands go by number."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from wavesmith.bundle.gemm import PADDING, Facts
+from wavesmith.dtypes import BOOL, DTYPES, DType
+from wavesmith.ops.expression.conversions import convert, from_storage, storage_type, to_storage
+from wavesmith.ops.expression.lowering import lower
+from wavesmith.ops.expression.promotion import Node
+from wavesmith.ops.expression.values import Body, Value, where
+from wavesmith.ops.gemm.product import MX_BLOCK
+from wavesmith.ops.gemm.spec import PRODUCT, EpilogueSpec, Spec
+from wavesmith.ops.templates import render
+from wavesmith.targets import Target
+
+_GLOBAL = "#hal.descriptor_type<storage_buffer>"
+Extent = int | str  # a number, or the name of an index value
+
+
+def _spelled(extents: Sequence[Extent], separator: str) -> str:
+    return separator.join(str(each) if isinstance(each, int) else "?" for each in extents)
+
+
+@dataclass(frozen=True)
+class Array:
+    """A strided view in a dispatch. `dimensions` names the loop that each of its axes follows."""
+
+    name: str
+    dtype: DType
+    dimensions: tuple[str, ...]
+    sizes: tuple[Extent, ...]
+    strides: tuple[Extent, ...]
+    words: tuple[str, ...] = ()  # its offset and open strides, as the kernel is given them
+
+    @property
+    def storage(self) -> str:
+        return storage_type(self.dtype)
+
+    @property
+    def buffer(self) -> str:
+        """As the launching function takes it. Bool and fp8 travel as bytes."""
+        return f"tensor<?x{'i8' if self.dtype.size == 1 else self.dtype.mlir}>"
+
+    @property
+    def memory(self) -> str:
+        return f"memref<?x{self.storage}, {_GLOBAL}>"
+
+    @property
+    def tensor(self) -> str:
+        return f"tensor<{_spelled(self.sizes, 'x')}x{self.storage}>"
+
+    @property
+    def view(self) -> str:
+        return f"memref{self.tensor[6:-1]}, strided<[{_spelled(self.strides, ', ')}], offset: ?>, {_GLOBAL}>"
+
+    @property
+    def open_sizes(self) -> str:
+        return ", ".join(size for size in self.sizes if isinstance(size, str))
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """`kind` is "whole", or one of split K's two: "part" sums a part of K, and "finish" adds the parts up."""
+
+    name: str
+    kind: str
+    factors: tuple[Array, ...]
+    operands: tuple[Array, ...]
+    out: Array
+    scalars: tuple[tuple[str, str], ...]  # name and type
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return (*self.factors, *self.operands, self.out)
+
+    @property
+    def words(self) -> list[tuple[str, str]]:
+        sizes = [("m", "i32"), ("n", "i32"), ("k", "i32"), ("batches", "i32")] + [("k_step", "i32")] * (self.kind != "whole")
+        return [*self.scalars, *sizes, *((word, "i64") for array in self.arrays for word in array.words)]
+
+
+def scalar_words(epilogue: EpilogueSpec) -> tuple[tuple[str, str], ...]:
+    return tuple((f"scalar{i}", "f64" if each.dtype.mlir == "f64" else "i64") for i, each in enumerate(epilogue.scalars))
+
+
+def apply_epilogue(
+    epilogue: EpilogueSpec, result: Node, target: Target, total: Value, elements: Sequence[Value], scalars: Sequence[Value]
+) -> Value:
+    """From a sum and the operands' stored elements to the result's stored element."""
+    inputs = {each.name: from_storage(stored, each.dtype) for each, stored in zip(epilogue.arrays, elements, strict=True)}
+    for each, scalar in zip(epilogue.scalars, scalars, strict=True):
+        inputs[each.name] = scalar.compare("ne", 0) if each.dtype is BOOL else scalar
+    return to_storage(lower(result, {**inputs, PRODUCT: total}, total.body, target), result.dtype)
+
+
+def _decode_fp4(code: Value) -> Value:
+    magnitude = code & 7
+    normal = ((magnitude << 22) + (126 << 23)).reinterpret()
+    value = where(magnitude < 2, magnitude.to("sitofp", "f32") * 0.5, normal)
+    return (value.reinterpret() | ((code & 8) << 28)).reinterpret()
+
+
+def _decode_scale(stored: Value) -> Value:
+    """E8M0: a bare exponent, in which 255 is NaN."""
+    code = stored.to("extui", "i32")
+    return where(code.equals(0), 1 << 22, where(code.equals(255), -1, code << 23)).reinterpret()
+
+
+@dataclass(frozen=True)
+class Payload:
+    name: str
+    spec: Spec
+    facts: Facts
+    target: Target
+
+    @cached_property
+    def dispatches(self) -> list[Dispatch]:
+        spec, facts = self.spec, self.facts
+        is_split, sums = facts.split_k != 1, spec.product(facts).sums
+        sizes: dict[str, Extent] = {"batch": "%batches", "m": facts.m or "%m", "n": facts.n or "%n", "part": "%parts"}
+        sizes["k"] = "%k" if is_split else facts.k or "%k"
+        dtypes = [*(DTYPES[each.dtype] for each in spec.factors), *(each.dtype for each in spec.epilogue.arrays), spec.result.dtype]
+        names = [*("a", "b", "scale_a", "scale_b")[: len(spec.factors)], *(f"in{i}" for i in range(len(spec.epilogue.arrays))), "out"]
+        arrays = []
+        for name, dtype, role in zip(names, dtypes, spec.roles, strict=True):
+            is_factor = role in ("a", "b", "scale")
+            dimensions = ("batch", "m" if name[-1] == "a" else "n", "k") if is_factor else ("batch", "m", "n")
+            strides = [f"{name}_stride{axis}" if known is None else known for axis, known in enumerate(facts.strides(role))]
+            words = (f"{name}_offset", *(stride for stride in strides if isinstance(stride, str)))
+            kept = [(each, f"%{stride}" if isinstance(stride, str) else stride) for each, stride in zip(dimensions, strides, strict=True) if stride]
+            dimensions, steps = zip(*kept, strict=True)
+            arrays.append(Array(name, dtype, dimensions, tuple(sizes[each] for each in dimensions), steps, words))
+        factors, (*operands, out) = tuple(map(self._in_blocks, arrays[: len(spec.factors)])), arrays[len(spec.factors) :]
+        scalars = scalar_words(spec.epilogue)
+        if not is_split:
+            return [Dispatch(self.name, "whole", factors, tuple(operands), out, scalars)]
+        part = Array("partial", sums, out.dimensions, out.sizes, ("%partial_stride0", "%partial_stride1", 1))
+        parts = replace(part, dimensions=("part", *out.dimensions), sizes=("%parts", *out.sizes), strides=("%part_size", *part.strides))
+        return [
+            Dispatch(self.name, "part", factors, (), part, ()),
+            Dispatch(f"{self.name}_finish", "finish", (parts,), tuple(operands), out, scalars),
+        ]
+
+    def _in_blocks(self, array: Array) -> Array:
+        """With MX scales, K is blocks by the elements in one."""
+        if not self.spec.mx:
+            return array
+        sizes: tuple[Extent, ...] = (*array.sizes[:2], "%blocks")
+        if array.name.startswith("scale"):
+            return replace(array, dimensions=(*array.dimensions[:2], "block"), sizes=sizes)
+        *outer, step = array.strides
+        leap = step * self._block if isinstance(step, int) else f"%{array.name}_leap"
+        return replace(array, dimensions=(*array.dimensions[:2], "block", "k"), sizes=(*sizes, self._block), strides=(*outer, leap, step))
+
+    @property
+    def _block(self) -> int:
+        return MX_BLOCK // self.spec.product(self.facts).values_per_element
+
+    def text(self) -> str:
+        words = dict(word for dispatch in self.dispatches for word in dispatch.words)
+        arrays = {array.name: array for dispatch in self.dispatches for array in dispatch.arrays}
+        given = sorted(arrays.values(), key=lambda array: array.name == "partial")
+        first = [*scalar_words(self.spec.epilogue), *self.dispatches[0].words[len(self.dispatches[0].scalars) :]]
+        return render(
+            "gemm/kernel.mlir",
+            name=self.name,
+            dispatches=self.dispatches,
+            arrays=given,
+            words=list((dict(first) | words).items()),
+            sums=self.spec.product(self.facts).sums.mlir,
+            block=self._block if self.spec.mx else 0,
+            padding=PADDING,
+            term=self._term,
+            epilogue=self._epilogue,
+        )
+
+    def _term(self, dispatch: Dispatch) -> tuple[list[str], str]:
+        """The lines that add one term to %sum, and the new sum."""
+        body, sums = Body(), self.spec.product(self.facts).sums
+        stored = [Value(body, f"%{array.name}_element", array.storage) for array in dispatch.factors]
+        if dispatch.kind == "finish":
+            term = stored[0]
+        elif self.spec.mx == "mxfp4":
+            a, b = (each.to("extui", "i32") for each in stored[:2])
+            term = _decode_fp4(a) * _decode_fp4(b) + _decode_fp4(a >> 4) * _decode_fp4(b >> 4)
+        else:
+            a, b = (convert(from_storage(value, array.dtype), array.dtype, sums) for value, array in zip(stored[:2], dispatch.factors, strict=False))
+            term = a * b
+        if len(stored) == 4:
+            term *= _decode_scale(stored[2]) * _decode_scale(stored[3])
+        return body.lines, (Value(body, "%sum", sums.mlir) + term).name
+
+    def _epilogue(self, dispatch: Dispatch) -> tuple[list[str], str]:
+        body = Body()
+        total = Value(body, "%sum", self.spec.product(self.facts).sums.mlir)
+        elements = [Value(body, f"%{array.name}_element", array.storage) for array in dispatch.operands]
+        scalars = [Value(body, f"%{name}", mlir_type) for name, mlir_type in dispatch.scalars]
+        return body.lines, self.result(dispatch, total, elements, scalars).name
+
+    def result(self, dispatch: Dispatch, total: Value, elements: Sequence[Value], scalars: Sequence[Value]) -> Value:
+        if dispatch.kind == "part":
+            return total
+        return apply_epilogue(self.spec.epilogue, self.spec.result, self.target, total, elements, scalars)

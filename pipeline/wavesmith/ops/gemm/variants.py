@@ -1,0 +1,129 @@
+"""Which variants a product gets from a target's tiles: exact shapes, then fixed N and K, then any size, then any view."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from msgspec import structs
+
+from wavesmith.bundle.gemm import ANY_LAYOUT, Facts, Size, best_fit
+from wavesmith.ops.gemm.instructions import instructions_for
+from wavesmith.ops.gemm.product import CHUNK
+from wavesmith.ops.gemm.schedule import Schedule, Tiling
+from wavesmith.ops.gemm.spec import Spec
+from wavesmith.targets import Target
+
+MATCHING_KEYS = ("types", "layout", "m", "n", "k")
+_SHAPING = frozenset({"instruction", "tile_m", "tile_n", "tile_k", "waves_m", "waves_n", "split_k"})
+
+
+@dataclass(frozen=True)
+class Table:
+    """A target's [gemm] numbers. An entry of `tiles` or `shapes` says what it is for, and what differs from `usual`."""
+
+    usual: Mapping[str, Any]
+    tiles: Sequence[Mapping[str, Any]]
+    shapes: Sequence[Mapping[str, Any]]
+    chosen: Mapping[str, Any]  # the user's, which win over every entry
+
+    def _schedule(self, entry: Mapping[str, Any]) -> Schedule:
+        return Schedule(**{**self.usual, **{k: v for k, v in entry.items() if k not in MATCHING_KEYS}, **self.chosen})
+
+    @staticmethod
+    def _applies(entry: Mapping[str, Any], type_name: str, layout: str) -> bool:
+        return type_name in entry.get("types", [type_name]) and entry.get("layout", layout) == layout
+
+    def all_tiles(self, type_name: str, layout: str) -> list[Schedule]:
+        """Largest first."""
+        return [self._schedule(entry) for entry in self.tiles if self._applies(entry, type_name, layout)] or [self._schedule({})]
+
+    def general(self, type_name: str, layout: str) -> list[Schedule]:
+        """A user who sets the tile gets that one alone."""
+        return self.all_tiles(type_name, layout)[: 1 if _SHAPING & {*self.chosen} else None]
+
+    def exact(self, type_name: str, layout: str) -> dict[tuple[int, int, int], Schedule]:
+        """By M, N and K. An M of 0 stands for any. The first entry for a shape wins."""
+        entries = [entry for entry in reversed(self.shapes) if self._applies(entry, type_name, layout)]
+        found = {(entry.get("m", 0), entry["n"], entry["k"]): self._schedule(entry) for entry in entries}
+        return dict(sorted(found.items(), key=lambda item: item[0][0] == 0))
+
+
+@dataclass(frozen=True)
+class Variant:
+    facts: Facts
+    schedule: Schedule
+    is_chosen: bool = False  # by the user or an entry, so that nothing lighter may stand in for it
+
+    @property
+    def name(self) -> str:
+        facts, schedule = self.facts, self.schedule
+        sizes = "".join(f"_{axis}{size}" for axis, size in zip("mnk", (facts.m, facts.n, facts.k), strict=True) if size)
+        tile = f"_{schedule.tile_m}x{schedule.tile_n}x{schedule.tile_k}"
+        return facts.layout + sizes + tile + "_split" * (facts.split_k != 1)
+
+
+def variant_of(
+    spec: Spec, target: Target, schedule: Schedule, layout: str, sizes: tuple[int, int, int] = (0, 0, 0), is_chosen: bool = True
+) -> Variant:
+    """Raises SpecError if the schedule is illegal. `sizes` are M, N and K where they are fixed."""
+    m, n, k = sizes
+    facts = Facts(layout, m, n, k // spec.product(Facts(layout)).values_per_element)
+    if target.driver == "cpu":
+        return Variant(structs.replace(facts, plain_results=layout != ANY_LAYOUT), schedule)
+    tiling = Tiling(schedule, spec.product(facts), target)
+    # AMD's documents promise loads direct to LDS only from whole words.
+    alignment = CHUNK if target.needs_aligned_vectors else 4 if schedule.direct_to_lds else 1
+    facts = structs.replace(
+        facts,
+        alignment=1 if layout == ANY_LAYOUT else alignment,
+        plain_results=n > 0 and n % CHUNK == 0,
+        tile_m=schedule.tile_m,
+        tile_n=schedule.tile_n,
+        tile_k=tiling.depth,
+        split_k=schedule.split_k,
+    )
+    return Variant(facts, schedule, is_chosen)
+
+
+def exact_variants(spec: Spec, target: Target, table: Table, layout: str) -> list[Variant]:
+    """The table's shapes that the spec leaves possible."""
+    return [
+        variant_of(spec, target, schedule, layout, sizes)
+        for sizes, schedule in table.exact(spec.type_name, layout).items()
+        if all(not fixed or size in (0, fixed) for fixed, size in zip((spec.m, spec.n, spec.k), sizes, strict=True))
+    ]
+
+
+def general_variants(spec: Spec, target: Target, table: Table, layout: str) -> list[Variant]:
+    """The general tiles, for the spec's sizes. One that may split K comes both ways."""
+    if target.driver != "cpu":
+        instructions_for(spec.product(Facts(layout)), target)  # a type that the chip lacks has no tiles either
+    schedules = []
+    for schedule in table.general(spec.type_name, layout):
+        schedules += [replace(schedule, split_k=1)] * (schedule.split_k == 0) + [schedule]
+    sizes, is_chosen = (spec.m, spec.n, spec.k), bool(_SHAPING & {*table.chosen})
+    variants = [variant_of(spec, target, schedule, layout, sizes, is_chosen) for schedule in dict.fromkeys(schedules)]
+    if not spec.n:
+        return variants
+    # Leave out those that no M would get.
+    facts, rows = [each.facts for each in variants], [spec.m] if spec.m else [2**power for power in range(17)]
+    wanted = {best_fit(facts, Size(m, spec.n, spec.stored_k), target.compute_units) for m in rows}
+    return [variant for i, variant in enumerate(variants) if i in wanted]
+
+
+def any_view_variant(spec: Spec, target: Target, table: Table) -> Variant:
+    """It loads element by element, so a small tile serves it best."""
+    schedule = replace(table, chosen={}).all_tiles(spec.type_name, ANY_LAYOUT)[-1]
+    return variant_of(spec, target, replace(schedule, split_k=1), ANY_LAYOUT, is_chosen=False)
+
+
+def bundled_variants(spec: Spec, target: Target, table: Table) -> list[Variant]:
+    variants: list[Variant] = []
+    for layout in spec.layouts:
+        exact = exact_variants(spec, target, table, layout)
+        is_covered = any(each.facts.m in (0, spec.m) for each in exact) and spec.n
+        variants += exact + ([] if is_covered else general_variants(spec, target, table, layout))
+        if spec.n:  # other sizes get one tile
+            tiles = table.general(spec.type_name, layout)
+            variants.append(variant_of(spec, target, replace(tiles[len(tiles) // 2], split_k=1), layout, is_chosen=False))
+    return [*variants, any_view_variant(spec, target, table)]
