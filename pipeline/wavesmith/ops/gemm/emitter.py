@@ -146,9 +146,9 @@ class Emitter(Body):
         self.effect("gpu.barrier memfence [#gpu.address_space<workgroup>]")
 
     def keep_order(self) -> None:
-        """AMD's instruction scheduler moves nothing across this point."""
+        """AMD's instruction scheduler moves nothing across this point but scalar arithmetic, which fills its gaps."""
         if self.target.driver == "hip":
-            self.effect("rocdl.sched.barrier none")
+            self.effect("rocdl.sched.barrier salu")
 
     # Control
 

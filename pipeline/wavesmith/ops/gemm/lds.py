@@ -1,6 +1,8 @@
 """Where a factor's tile lies in LDS."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 from wavesmith.ops.expression.values import Value
 from wavesmith.ops.gemm.emitter import Emitter, divide
@@ -36,10 +38,12 @@ class Image:
         period = max([2 ** (source + count) for source, count, _ in self.swizzle], default=1)
         periods, rows = divmod(more_rows, period)
         panels, bytes_ = divmod(more_bytes, self.width)
-        fixed = self.start + (panels * self.rows + periods * period) * self.width
+        # Fewer than 8 rows are only ever added to a row whose own low bits are clear, so nothing carries.
+        unswizzled = rows & 7 & ~reduce(or_, [(2**count - 1) << source for source, count, _ in self.swizzle], 0)
+        fixed = self.start + (panels * self.rows + periods * period + unswizzled) * self.width
         if not self.swizzle and self.width == self.row_bytes:
             fixed, bytes_ = fixed + bytes_, 0
-        row = row + rows
+        row = row + (rows - unswizzled)
         panel, byte = divide(byte + bytes_, self.width)
         return code.advance(code.advance(stage, (panel * self.rows + row) * self.width + (byte ^ self._mask(row))), fixed)
 
