@@ -11,7 +11,7 @@ module attributes {transform.with_named_sequence} {
     %inputs = transform.get_operand %loads[0] : (!op) -> !value
     %result = transform.get_operand %store[0] : (!op) -> !value
     %out = transform.get_operand %store[1] : (!op) -> !value
-    %marks = transform.structured.match ops{["util.optimization_barrier"]} in %dispatch : (!op) -> !op
+    %marks = transform.structured.match ops{["llvm.freeze"]} in %dispatch : (!op) -> !op
     %scalars = transform.get_result %marks[0] : (!op) -> !value
     %arguments = transform.merge_handles %inputs, %out, %scalars : !value
     %program = transform.util.lookup_nearest_symbol_from_self @tile_program : !op

@@ -50,5 +50,5 @@
 //# endfor
 //# for scalar, type in dispatch.scalars
       // A script finds the scalars by this mark.
-      %${scalar} = util.optimization_barrier %${scalar}_word : ${type}
+      %${scalar} = llvm.freeze %${scalar}_word : ${type}
 //# endfor

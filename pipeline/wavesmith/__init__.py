@@ -49,6 +49,7 @@ from wavesmith.runtime.devices import SimulatedDevice
 from wavesmith.runtime.loading import load
 
 if TYPE_CHECKING:
+    from wavesmith.products import linear, matmul
     from wavesmith.quantization import Quantized, dequantize, quantize
     from wavesmith.selection import cumsum, nonzero, partition, select, unique_consecutive
 
@@ -83,9 +84,11 @@ __all__ = [
     "gelu_tanh",
     "gt",
     "le",
+    "linear",
     "load",
     "log",
     "lt",
+    "matmul",
     "maximum",
     "minimum",
     "mul",
@@ -113,6 +116,7 @@ __all__ = [
 
 # These families load on first use, which keeps `import wavesmith` quick.
 _LAZY = {
+    **dict.fromkeys(("linear", "matmul"), "products"),
     **dict.fromkeys(("Quantized", "dequantize", "quantize"), "quantization"),
     **dict.fromkeys(("cumsum", "nonzero", "partition", "select", "unique_consecutive"), "selection"),
 }

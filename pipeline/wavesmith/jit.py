@@ -14,8 +14,9 @@ from wavesmith.ops.elementwise.variants import best_variant, run_of
 from wavesmith.ops.expression.promotion import Weight
 from wavesmith.ops.expression.syntax import parse
 from wavesmith.runtime.arguments import bind, outputs_of
+from wavesmith.runtime.call import Given, describe
 from wavesmith.runtime.elementwise import ElementwiseKernel, first_passing, guarded_variants
-from wavesmith.runtime.elementwise_call import Given, Typed, describe, plan_invocations
+from wavesmith.runtime.elementwise_call import Typed, plan_invocations
 from wavesmith.runtime.invocation import Code
 from wavesmith.runtime.layout import Piece
 from wavesmith.runtime.views import View

@@ -13,6 +13,7 @@ from wavesmith.errors import SpecError, suggest
 from wavesmith.files import check_format, read_text, read_toml, shipped
 from wavesmith.ops.elementwise import spec as elementwise
 from wavesmith.ops.elementwise.schedule import Schedule
+from wavesmith.ops.gemm.table import MATCHING_KEYS, GemmTable, check_gemm_entry
 from wavesmith.ops.quantize.schedule import Schedule as QuantizeSchedule
 from wavesmith.ops.select import spec as select
 from wavesmith.ops.select.schedule import Schedule as SelectSchedule
@@ -21,7 +22,7 @@ from wavesmith.targets import TARGETS, Target, find_target
 
 FORMAT = 1
 FAMILIES = tuple(family for family in manifest.FAMILIES if family != "program")
-_KINDS = {bool: "true or false", int: "a whole number", str: "a word"}
+_KINDS = {bool: "true or false", int: "a whole number", str: "a word", list: "a list of tables"}
 Numbers = Mapping[str, Any]
 
 
@@ -185,6 +186,17 @@ def quantize_schedule(target: Target, overrides: Overrides, spec: quantization.S
     schedule = QuantizeSchedule(**numbers_for("quantize", target, overrides, spec and spec.definition())[0])
     schedule.check(target)
     return schedule
+
+
+def gemm_table(target: Target, overrides: Overrides) -> GemmTable:
+    """A user's `tiles` replace the target's. A user's `shapes` do too, so that an entry can be taken away."""
+    numbers, chosen = numbers_for("gemm", target, overrides)
+    tiles, shapes = numbers.pop("tiles"), numbers.pop("shapes")
+    for name, entries in (("tiles", tiles), ("shapes", shapes)):
+        for entry in entries:
+            check_gemm_entry(name, entry)
+            _check_names("gemm", {k: v for k, v in entry.items() if k not in MATCHING_KEYS}, numbers, f" in {name}")
+    return GemmTable(numbers, tiles, shapes, {name: numbers[name] for name in chosen if name in numbers})
 
 
 def overrides_from(

@@ -13,7 +13,7 @@ from wavesmith.ops.expression.promotion import Weight
 from wavesmith.ops.select.spec import Spec, input_names, parse_predicate
 from wavesmith.runtime import arrays
 from wavesmith.runtime.arrays import ADAPTERS, SCALAR_TYPES
-from wavesmith.runtime.elementwise_call import describe
+from wavesmith.runtime.call import describe
 from wavesmith.runtime.select.kernel import SelectKernel
 from wavesmith.schedules import Overrides, overrides_from
 from wavesmith.select_jit import compiling_kernel

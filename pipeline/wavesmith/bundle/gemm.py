@@ -12,11 +12,18 @@ from wavesmith.errors import BundleError
 LAYOUTS = ("nn", "nt", "tn", "tt")
 ANY_LAYOUT = "any"
 MAX_SIZE = 2**31 - 2**12  # of M, N and K
+MX_BLOCK = 32  # values that share a scale
 PADDING = 8  # the rows of split K's partial sums are a multiple of this
 # How an epilogue's array spreads over the result.
 Spread = Literal["matrix", "row", "column", "item"]
 Role = Literal["a", "b", "scale"] | Spread
 Strides = tuple[int | None, int | None, int | None]  # of batch, row and column; None is passed at the call
+
+
+def roles_of(has_mx_scales: bool, spreads: Sequence[Spread]) -> list[Role]:
+    """Of a kernel's arrays, in order. The result is last."""
+    scales: list[Role] = ["scale", "scale"] if has_mx_scales else []
+    return ["a", "b", *scales, *spreads, "matrix"]
 
 
 class Size(NamedTuple):

@@ -9,7 +9,7 @@ from wavesmith.bundle.plan import Plan
 
 FORMAT = 1
 # Each has a module of its name in wavesmith.runtime and in wavesmith.families.
-FAMILIES = ("elementwise", "select", "quantize", "program")
+FAMILIES = ("elementwise", "select", "quantize", "gemm", "program")
 
 # How an array's innermost dimension is read or written.
 # stream: consecutive, and no element twice. cached: consecutive. splat: one value. strided: any step.

@@ -26,7 +26,9 @@ def compile_gemm(
         payload = Payload(variant.name, spec, variant.facts, target)
         shipped = shipped_script("gemm_cpu" if target.driver == "cpu" else "gemm")
         assignments = [
-            Assignment(each.name, script or shipped, ScheduledDispatch(payload, each, variant.schedule, variant.is_chosen))
+            Assignment(
+                each.name, script or shipped, ScheduledDispatch(payload, each, variant.schedule, variant.is_chosen)
+            )
             for each in payload.dispatches
         ]
         source = Source(f"the payload of {name}", payload.text().encode())

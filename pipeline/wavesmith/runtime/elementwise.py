@@ -1,4 +1,4 @@
-"""Call an elementwise kernel. What depends only on the arrays' kinds is worked out once and remembered."""
+"""Elementwise kernels, and those of them that come from a bundle."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,97 +7,29 @@ from typing import Any
 from wavesmith.bundle.manifest import Bundle, Kernel, ViewGuard
 from wavesmith.dtypes import DTYPES, DType
 from wavesmith.errors import ArgumentError, BundleError
-from wavesmith.runtime import arrays
-from wavesmith.runtime.arguments import bind, check_type, outputs_of
-from wavesmith.runtime.arrays import ADAPTERS, SCALAR_TYPES
-from wavesmith.runtime.devices import device_for
-from wavesmith.runtime.elementwise_call import Call, Given, Source, Typed, describe, input_views
+from wavesmith.runtime.arguments import check_type
+from wavesmith.runtime.call import Given, views_by_name
+from wavesmith.runtime.elementwise_call import Call, Source, Typed
 from wavesmith.runtime.invocation import Code, variants_for
+from wavesmith.runtime.kernel import ArrayKernel, Layout
 from wavesmith.runtime.layout import Piece, broadcast_shape, result_strides
-from wavesmith.runtime.memo import Found, Memo
 from wavesmith.runtime.views import HOST, View
 from wavesmith.targets import Target
 
-_Layout = tuple[DType, tuple[int, ...], tuple[int, ...]]  # type, shape and strides
 
-
-class ElementwiseKernel:
+class ElementwiseKernel(ArrayKernel):
     def __init__(self, source: Source, device: Any = None) -> None:
-        self._source, self._device = source, device
-        self._input_count = len(source.names)
-        self._calls: Memo[Call] = Memo()
-        self._results: Memo[tuple[int, list[_Layout]]] = Memo()
+        super().__init__(source.label, source.names, source.result_count, device)
+        self._source = source
 
-    def __repr__(self) -> str:
-        return f"<wavesmith kernel {self._source.label} of {', '.join(self._source.names)}>"
-
-    def __call__(
-        self, /, *args: Any, out: Any = None, device: Any = None, stream: Any = None, launcher: Any = None, **named: Any
-    ) -> Any:
-        source = self._source
-        if named or len(args) != self._input_count:
-            args = bind(source.label, source.names, args, named)
-        if stream is not None:
-            stream = arrays.stream_handle(stream)
-        if device is None:
-            device = self._device
-        if out is None:
-            outputs = self._allocate(args, device, stream)
-        elif type(out) in ADAPTERS and source.result_count == 1:
-            outputs = (out,)
-        else:
-            outputs = outputs_of(source.label, out, source.result_count)
-        values, options = args + outputs, (device, launcher)
-        call, operands, addresses, scalars = self._calls.latest(values, options) or self._find(values, options, stream)
-        if call.needs_repacking:
-            self._run_repacked(call, values, operands, options, stream)
-        else:
-            call.run(operands, addresses, scalars, stream)
-        if out is not None:
-            for output in outputs:
-                if adapter := ADAPTERS.get(type(output)):
-                    adapter.note_written(output)
-        return outputs[0] if len(outputs) == 1 else outputs
-
-    def _adopt(self, values: tuple[Any, ...], stream: int | None) -> tuple[Any, ...]:
-        if all(type(value) in ADAPTERS or type(value) in SCALAR_TYPES for value in values):
-            return values
-        return tuple(arrays.adopt((*self._source.names, *["out"] * (len(values) - self._input_count)), values, stream))
-
-    def _find(self, values: tuple[Any, ...], options: tuple[Any, Any], stream: int | None) -> Found[Call]:
-        """`values` is the inputs, then the outputs."""
-        values, count = self._adopt(values, stream), self._input_count
-        return self._calls.find(values, options, lambda: Call(self._source, values[:count], values[count:], *options))
-
-    def _run_repacked(
-        self, call: Call, values: tuple[Any, ...], operands: Sequence[Any], options: tuple[Any, Any], stream: int | None
-    ) -> None:
-        plain, write_back = call.repack(operands)
-        stand_ins = iter(plain)
-        values = tuple(next(stand_ins) if type(value) in ADAPTERS else value for value in self._adopt(values, stream))
-        call, operands, addresses, scalars = self._find(values, options, stream)
-        call.run(operands, addresses, scalars, stream)
-        write_back()
-
-    def _allocate(self, values: tuple[Any, ...], device: Any, stream: int | None) -> tuple[Any, ...]:
-        found = self._results.latest(values, None)
-        if found is None:
-            values = self._adopt(values, stream)
-            found = self._results.find(values, None, lambda: self._plan_results(values, device))
-        leader, results = found[0]
-        like = values[leader]
-        empty = ADAPTERS[type(like)].empty
-        return tuple([empty(like, dtype, shape, strides, stream) for dtype, shape, strides in results])
-
-    def _plan_results(self, values: Sequence[Any], device: Any) -> tuple[int, list[_Layout]]:
-        given = describe(values)
-        typed, views = self._source.typed(given, ()), input_views(self._source, given)
-        device_for(device, list(views), list(views.values()))
+    def _result_layouts(self, given: Sequence[Given]) -> list[Layout]:
+        typed, views = self._source.typed(given, ()), views_by_name(self._names, given)
         shape = broadcast_shape(list(views), list(views.values()))
         strides = result_strides(shape, list(views.values()))
-        like = arrays.leader([value for value in values if type(value) in ADAPTERS])
-        position = next(position for position, value in enumerate(values) if value is like)
-        return position, [(DTYPES[output.dtype], shape, strides) for output in typed.outputs]
+        return [(DTYPES[output.dtype], shape, strides) for output in typed.outputs]
+
+    def _work_out(self, values: Sequence[Any], outputs: Sequence[Any], device: Any, launcher: Any) -> Call:
+        return Call(self._source, values, outputs, device, launcher)
 
 
 class BundledSource:

@@ -1,26 +1,16 @@
-"""Work out an elementwise call once, for all calls whose arrays differ only in address."""
+"""Turn an elementwise call into launches."""
 
-import itertools
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
-
 from wavesmith.bundle.manifest import Parameter, ViewGuard
 from wavesmith.dtypes import DTYPES, DType
-from wavesmith.errors import ArgumentError
-from wavesmith.runtime import arrays
-from wavesmith.runtime.arguments import check_output
-from wavesmith.runtime.devices import Device, device_for
-from wavesmith.runtime.executor import BoundPlan
-from wavesmith.runtime.invocation import Buffer, Code, Invocation, Operand, Run, Scalar
+from wavesmith.runtime.call import BaseCall, Given
+from wavesmith.runtime.invocation import Buffer, Code, Invocation, Run, Scalar
 from wavesmith.runtime.layout import Piece, broadcast_shape, cover
-from wavesmith.runtime.views import HOST, View
+from wavesmith.runtime.views import View
 from wavesmith.targets import Target
-
-Given = View | type  # an array's view, or a scalar's Python type
 
 
 @dataclass(frozen=True)
@@ -44,14 +34,6 @@ class Source(Protocol):
         """`out_dtypes` is empty when the caller brings no out=."""
 
 
-def describe(values: Sequence[Any]) -> list[Given]:
-    return [type(value) if type(value) in arrays.SCALAR_TYPES else arrays.view_of(value) for value in values]
-
-
-def input_views(source: Source, given: Sequence[Given]) -> dict[str, View]:
-    return {name: each for name, each in zip(source.names, given, strict=True) if isinstance(each, View)}
-
-
 def plan_invocations(typed: Typed, target: Target, views: Sequence[View]) -> list[Invocation]:
     if not views[-1].size:
         return []
@@ -70,111 +52,21 @@ def plan_invocations(typed: Typed, target: Target, views: Sequence[View]) -> lis
     return invocations
 
 
-class Call:
-    """Checks shapes, types and devices when it is made, and overlap, which depends on addresses, on each run."""
-
+class Call(BaseCall):
     def __init__(
         self, source: Source, values: Sequence[Any], outputs: Sequence[Any], device: Any, launcher: Any
     ) -> None:
-        given, out_views = describe(values), describe(outputs)
-        if not all(isinstance(view, View) for view in out_views):
-            raise ArgumentError("out= takes arrays, not scalars")
-        inputs = input_views(source, given)
-        results = {"out" if len(outputs) == 1 else f"out[{i}]": arrays.view_of(each) for i, each in enumerate(outputs)}
-        typed = source.typed(given, tuple(view.dtype for view in results.values()))
-        self._names, self._views = [*inputs, *results], [*inputs.values(), *results.values()]
-        self._input_count = len(inputs)
-        self._device, place = device_for(device, self._names, self._views)
-        shape = broadcast_shape(list(inputs), list(inputs.values()))
-        for name, view in results.items():
-            check_output(name, view, shape)
+        self._source = source
+        super().__init__(source.names, values, outputs, device, launcher)
 
-        all_arrays = [value for value in (*values, *outputs) if type(value) in arrays.ADAPTERS]
-        self.on_host = place == HOST
-        leader = arrays.leader(all_arrays)
-        self._leader = next(slot for slot, array in enumerate(all_arrays) if array is leader)
-        self._current_stream = arrays.adapter_of(leader).current_stream
-        self._hazards = self._find_hazards(typed)
-        self._repacked = [
-            slot
-            for slot, (array, view) in enumerate(zip(all_arrays, self._views, strict=True))
-            if arrays.adapter_of(array).needs_copy(array)
-            or (self.on_host and self._device.copies_host_arrays and view.has_gaps)
-        ]
-        self.needs_repacking = bool(self._repacked)
-        if not self._repacked:
-            self._run = self._prepare(self._device, typed, launcher, place)
+    def _check(self, given: Sequence[Given], results: Sequence[View]) -> tuple[int, ...]:
+        self._typed = self._source.typed(given, tuple(view.dtype for view in results))
+        return broadcast_shape(self._names[: self._input_count], self._views[: self._input_count])
 
-    def _prepare(self, device: Device, typed: Typed, launcher: Any, place: str) -> Run:
-        invocations = plan_invocations(typed, device.target, self._views)
-        operands = [
-            Operand(name, view, "input" if slot < self._input_count else "result")
-            for slot, (name, view) in enumerate(zip(self._names, self._views, strict=True))
-        ]
-        if not invocations:
-            return lambda addresses, scalars, stream: None
-        if device.choose_launcher(launcher, invocations[0].code, place) == "iree":
-            return device.by_iree(invocations, operands)
-        return device.by_plan([BoundPlan(invocation) for invocation in invocations], operands)
+    def _prepare(self, launcher: Any, place: str) -> Run:
+        return self._launch(plan_invocations(self._typed, self._device.target, self._views), launcher, place)
 
-    def _find_hazards(self, typed: Typed) -> list[tuple[int, int, int, int, bool]]:
-        """(slot, result's slot, the open range of address differences that overlap, whether 0 is harmless)."""
-        hazards = []
-        for slot, written in itertools.combinations(range(len(self._views)), 2):
-            view, result = self._views[slot], self._views[written]
-            if written >= self._input_count and result.size:
-                # A result that is not computed from this input may be stored before the input is loaded.
-                loads_first = (
-                    len(typed.outputs) == 1 or self._names[slot] in typed.outputs[written - self._input_count].reads
-                )
-                is_alike = (view.dtype.size, view.size, view.steps) == (result.dtype.size, result.size, result.steps)
-                in_place = slot < self._input_count and loads_first and is_alike
-                hazards.append((slot, written, view.span[0] - result.span[1], view.span[1] - result.span[0], in_place))
-        return hazards
-
-    def run(self, operands: Sequence[Any], addresses: list[int], scalars: Sequence[Any], stream: int | None) -> None:
-        if stream is None:
-            stream = 0 if self.on_host else self._current_stream(operands[self._leader])
-        elif self.on_host:
-            raise ArgumentError("stream= is for arrays on a GPU, and these are on the host")
-        for slot, written, low, high, in_place in self._hazards:
-            difference = addresses[written] - addresses[slot]
-            if low < difference < high and (difference or not in_place):
-                self._run_on_copies(operands, addresses, scalars, stream)
-                return
-        self._run(addresses, scalars, stream)
-
-    def _run_on_copies(
-        self, operands: Sequence[Any], addresses: list[int], scalars: Sequence[Any], stream: int
-    ) -> None:
-        views = [view.at(address) for view, address in zip(self._views, addresses, strict=True)]
-        overlapping = set()
-        for slot, written, _, _, in_place in self._hazards:
-            if not (in_place and addresses[slot] == addresses[written]) and views[slot].may_overlap(views[written]):
-                if slot >= self._input_count:
-                    raise ArgumentError(f"{self._names[slot]} and {self._names[written]} share memory")
-                overlapping.add(slot)
-        with ExitStack() as stack:
-            for slot in overlapping:
-                addresses[slot] = stack.enter_context(
-                    self._device.duplicate(views[slot], operands[self._leader], stream)
-                )
-            self._run(addresses, scalars, stream)
-
-    def repack(self, operands: Sequence[Any]) -> tuple[list[Any], Callable[[], None]]:
-        """Plain, gapless stand-ins for the host arrays that need them, and a function that writes results back."""
-        plain, written = list(operands), []
-        for slot in self._repacked:
-            original = arrays.as_numpy(operands[slot])
-            if slot < self._input_count:
-                once = original[(..., *(slice(None) if stride else slice(1) for stride in original.strides))]
-                plain[slot] = np.broadcast_to(np.array(once, self._views[slot].dtype.numpy), original.shape)
-            else:
-                plain[slot] = arrays.empty_on_host(self._views[slot].dtype, original.shape)
-                written.append((original, plain[slot]))
-
-        def write_back() -> None:
-            for original, result in written:
-                original[...] = result
-
-        return plain, write_back
+    def _loads_first(self, slot: int, written: int) -> bool:
+        # A result that is not computed from this input may be stored before the input is loaded.
+        outputs = self._typed.outputs
+        return len(outputs) == 1 or self._names[slot] in outputs[written - self._input_count].reads

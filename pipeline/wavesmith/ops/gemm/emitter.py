@@ -75,9 +75,13 @@ class Emitter(Body):
     def call(self, op: str, operands: Sequence[Value], result_type: str, attributes: str = "") -> Value:
         return self.emit(f"{op} {names(operands)}{attributes} : ({types(operands)}) -> {result_type}", result_type)
 
-    def assembly(self, text: str, constraints: str, operands: Sequence[Value], results: Sequence[str] = ()) -> list[Value]:
+    def assembly(
+        self, text: str, constraints: str, operands: Sequence[Value], results: Sequence[str] = ()
+    ) -> list[Value]:
         """One PTX instruction."""
-        operation = f'llvm.inline_asm has_side_effects "{text}", "{constraints}" {names(operands)} : ({types(operands)})'
+        operation = (
+            f'llvm.inline_asm has_side_effects "{text}", "{constraints}" {names(operands)} : ({types(operands)})'
+        )
         if not results:
             self.effect(f"{operation} -> ()")
             return []
@@ -101,7 +105,9 @@ class Emitter(Body):
             return [vector]
         count, _, element = vector.type[7:-1].partition("x")
         extract = f"llvm.extractelement {vector.name}"
-        return [self.emit(f"{extract}[{self.number(i).name} : i32] : {vector.type}", element) for i in range(int(count))]
+        return [
+            self.emit(f"{extract}[{self.number(i).name} : i32] : {vector.type}", element) for i in range(int(count))
+        ]
 
     def vector(self, elements: Sequence[Value]) -> Value:
         if len(elements) == 1:
@@ -136,7 +142,9 @@ class Emitter(Body):
         return self.pointer_to(self.fresh(f"memref.alloc() alignment = 16 : {memory}", memory), SHARED)
 
     def load(self, pointer: Value, mlir_type: str, alignment: int) -> Value:
-        return self.fresh(f"llvm.load {pointer.name} <alignment = {alignment}> : {pointer.type} -> {mlir_type}", mlir_type)
+        return self.fresh(
+            f"llvm.load {pointer.name} <alignment = {alignment}> : {pointer.type} -> {mlir_type}", mlir_type
+        )
 
     def store(self, value: Value, pointer: Value, alignment: int) -> None:
         self.effect(f"llvm.store {value.name}, {pointer.name} <alignment = {alignment}> : {value.type}, {pointer.type}")
@@ -176,7 +184,9 @@ class Emitter(Body):
 
         self._region(lambda: [value for group in body(count, grouped(arguments)) or () for value in group])
         pairs = ", ".join(f"{argument.name} = {value.name}" for argument, value in zip(arguments, initial, strict=True))
-        opening = f"scf.for {count.name} = {bounds[0]} to {bounds[1]} step {bounds[2]}" + (pairs and f" iter_args({pairs})")
+        opening = f"scf.for {count.name} = {bounds[0]} to {bounds[1]} step {bounds[2]}" + (
+            pairs and f" iter_args({pairs})"
+        )
         results = self._close(header, opening, initial, " : i32")
         self.lines[-1] += " {loop_annotation = #llvm.loop_annotation<unroll = <disable = true>>}"
         return grouped(results)

@@ -99,13 +99,17 @@ class DenseFeed:
             source, is_there = self._pointer(outer, k, slab)
             destination = code.address(code.advance(code.advance(stage, share.thread * CHUNK), start))
             skips = code.constant(0, "i1") if isinstance(is_there, bool) else ~is_there
-            code.assembly("cp.async.cg.shared.global.L2::128B [$0], [$1], 16, $2;", "r,l,b", [destination, source, skips])
+            code.assembly(
+                "cp.async.cg.shared.global.L2::128B [$0], [$1], 16, $2;", "r,l,b", [destination, source, skips]
+            )
             return []
         wave_start = code.emit(f"rocdl.readfirstlane {(share.thread * CHUNK).name} : i32", "i32")
         descriptor, offset = self._descriptor(outer, k, slab)
         operands = [descriptor, code.advance(code.advance(stage, wave_start), start), code.number(CHUNK), offset]
         zero = code.number(0).name
-        code.effect(f"rocdl.raw.ptr.buffer.load.async.lds {', '.join(each.name for each in operands)}, {zero}, {zero}, 0")
+        code.effect(
+            f"rocdl.raw.ptr.buffer.load.async.lds {', '.join(each.name for each in operands)}, {zero}, {zero}, 0"
+        )
         return []
 
     def place(self, transfer: int, fetched: list[Value], stage: Value) -> None:
@@ -126,7 +130,9 @@ class DenseFeed:
         """A base that all lanes share, a lane's bytes from it, and whether the lane's chunk is short of K."""
         share, size = self.share, self.factor.dtype.size
         code, matrix = share.code, share.matrix
-        leading = code.number(matrix.row_stride if self.factor.along_k else matrix.column_stride, "i64").to("trunci", "i32")
+        leading = code.number(matrix.row_stride if self.factor.along_k else matrix.column_stride, "i64").to(
+            "trunci", "i32"
+        )
         if self.factor.along_k:
             base, offset = matrix.at(code, share.first, slab.start), self._inside(outer, 1) * leading + k
         else:
@@ -147,7 +153,12 @@ class DenseFeed:
         reach = code.number(_REACH, "i64")
         # The last word says: plain 32-bit data, and on RDNA that the range is checked in bytes.
         flags = 0x27000 | (0x31000000 if code.target.generation.major > 9 else 0)
-        fields = [base, code.number(0, "i16"), reach if isinstance(slab.exists, bool) else where(slab.exists, reach, 0), code.number(flags)]
+        fields = [
+            base,
+            code.number(0, "i16"),
+            reach if isinstance(slab.exists, bool) else where(slab.exists, reach, 0),
+            code.number(flags),
+        ]
         text = f"rocdl.make.buffer.rsrc {', '.join(each.name for each in fields)} : {base.type}, i64 to {_BUFFER}"
         return code.emit(text, _BUFFER), offset if isinstance(is_short, bool) else where(is_short, offset, _REACH + 1)
 
@@ -207,9 +218,13 @@ class TransposingFeed(DenseFeed):
     def place(self, transfer: int, fetched: list[Value], stage: Value) -> None:
         code, dtype = self.share.code, self.factor.dtype
         outer, k = self._block(transfer)
-        lines = [code.elements(code.cast(chunk, vector_of(self.factor.per_chunk, f"i{dtype.bits}"))) for chunk in fetched]
+        lines = [
+            code.elements(code.cast(chunk, vector_of(self.factor.per_chunk, f"i{dtype.bits}"))) for chunk in fetched
+        ]
         for row, column in enumerate(zip(*lines, strict=True)):
-            code.store(code.vector(column), self.image.at(code, stage, outer, k * dtype.size, row), len(column) * dtype.size)
+            code.store(
+                code.vector(column), self.image.at(code, stage, outer, k * dtype.size, row), len(column) * dtype.size
+            )
 
     def _source_row(self, outer: Value) -> Value:
         count = self.factor.per_chunk
@@ -244,7 +259,11 @@ class ScaleFeed:
     def place(self, transfer: int, fetched: list[Value], stage: Value) -> None:
         code = self.share.code
         for turn, scale in enumerate(fetched):
-            code.store(scale, code.advance(code.advance(stage, self.share.thread), self.image.start + turn * self.share.threads), 1)
+            code.store(
+                scale,
+                code.advance(code.advance(stage, self.share.thread), self.image.start + turn * self.share.threads),
+                1,
+            )
 
     def gather(self, slab: Slab, stage: Value) -> None:
         self.place(0, self.fetch(0, slab, stage), stage)

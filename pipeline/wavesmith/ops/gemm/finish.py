@@ -12,7 +12,12 @@ _LOADS_IN_FLIGHT = 8
 
 
 def write_finish(
-    code: Emitter, partial: Matrix, part_size: Value, parts: Value, sizes: tuple[Value, Value, Value], epilogue: Epilogue
+    code: Emitter,
+    partial: Matrix,
+    part_size: Value,
+    parts: Value,
+    sizes: tuple[Value, Value, Value],
+    epilogue: Epilogue,
 ) -> None:
     """A thread takes four columns of one row. `sizes` are M, N and the batches."""
     m, n, batches = sizes

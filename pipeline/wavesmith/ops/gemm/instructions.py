@@ -128,7 +128,10 @@ class Mfma(Instruction):
         # Sixteen lanes name four rows of 16 elements, and each receives a column.
         outer, byte = (outer & 16) + (lane & 3) * 4, group * CHUNK + ((lane >> 2) & 3) * 2
         low, high = (
-            code.fresh(f"rocdl.ds.read.tr16.b64 {locate(outer, byte, 0, more).name} : {SHARED} -> vector<4xi16>", "vector<4xi16>")
+            code.fresh(
+                f"rocdl.ds.read.tr16.b64 {locate(outer, byte, 0, more).name} : {SHARED} -> vector<4xi16>",
+                "vector<4xi16>",
+            )
             for more in (0, 8)
         )
         return [code.cast(code.shuffle(low, high, range(8)), words(CHUNK))]
@@ -197,7 +200,9 @@ class Wmma(Instruction):
             for side in (b, a)
         )
         for pair in zip(first, second, strict=True):
-            total = code.call(f"rocdl.wmma.{self.product.sums.mlir}.16x16x16.{ending}", [*pair, total], total.type, signs)
+            total = code.call(
+                f"rocdl.wmma.{self.product.sums.mlir}.16x16x16.{ending}", [*pair, total], total.type, signs
+            )
         return [total]
 
 
@@ -238,7 +243,10 @@ class MmaSync(Instruction):
         def trade(value: Value) -> Value:
             operands = [code.number(-1), value, code.number(1), code.number(31)]
             intrinsic = f'llvm.call_intrinsic "llvm.nvvm.shfl.sync.bfly.{value.type}"'
-            return code.emit(f"{intrinsic}({', '.join(each.name for each in operands)}) : (i32, {value.type}, i32, i32) -> {value.type}", value.type)
+            return code.emit(
+                f"{intrinsic}({', '.join(each.name for each in operands)}) : (i32, {value.type}, i32, i32) -> {value.type}",
+                value.type,
+            )
 
         left, right = (sums[half + row // 4 :][:2] for half in (0, 4))
         got = [trade(where(is_odd, one, other)) for one, other in zip(left, right, strict=True)]
@@ -295,6 +303,6 @@ def instructions_for(product: Product, target: Target) -> dict[str, Instruction]
     if target.matrix == "MFMA":
         kind = ScaledMfma if target.has_mx and (product.mx or dtype.is_fp8) else Mfma
         return {f"mfma_{size}x{size}": kind(product, target, size, size) for size in (16, 32)}
-    if dtype.name == "f32" or not target.matrix and target.driver == "hip":
+    if dtype.name == "f32" or (not target.matrix and target.driver == "hip"):
         return {"fma": Fma(product, target, 8, 16)}
     return {"wmma_16x16": Wmma(product, target)} if target.matrix else {"mma_16x8": MmaSync(product, target)}

@@ -33,7 +33,9 @@ class Image:
             mask ^= ((row >> source) & (2**count - 1)) << destination
         return (mask * CHUNK) & (self.width - 1)
 
-    def at(self, code: Emitter, stage: Value, row: Value, byte: Value, more_rows: int = 0, more_bytes: int = 0) -> Value:
+    def at(
+        self, code: Emitter, stage: Value, row: Value, byte: Value, more_rows: int = 0, more_bytes: int = 0
+    ) -> Value:
         """Whole periods of the swizzle become a constant, so that many places share one address register."""
         period = max([2 ** (source + count) for source, count, _ in self.swizzle], default=1)
         periods, rows = divmod(more_rows, period)
@@ -45,7 +47,9 @@ class Image:
             fixed, bytes_ = fixed + bytes_, 0
         row = row + (rows - unswizzled)
         panel, byte = divide(byte + bytes_, self.width)
-        return code.advance(code.advance(stage, (panel * self.rows + row) * self.width + (byte ^ self._mask(row))), fixed)
+        return code.advance(
+            code.advance(stage, (panel * self.rows + row) * self.width + (byte ^ self._mask(row))), fixed
+        )
 
     def place_of(self, chunk: Value) -> tuple[Value, Value]:
         """The row and the byte in it that lie at a given chunk of LDS."""

@@ -8,7 +8,7 @@ from wavesmith.ops.gemm import order
 from wavesmith.ops.gemm.emitter import Emitter, Groups, divide, divide_up
 from wavesmith.ops.gemm.feeds import Feed, Slab, end_direct_group, wait_for_direct_groups
 from wavesmith.ops.gemm.instructions import Registers
-from wavesmith.ops.gemm.schedule import Tiling
+from wavesmith.ops.gemm.tiling import Tiling
 
 # (is B, which of the wave's fragments, step of K, the stage of LDS) -> the fragment.
 Reader = Callable[[bool, int, int, Value], Registers]

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from wavesmith.bundle.gemm import PADDING, Facts
+from wavesmith.bundle.gemm import MX_BLOCK, PADDING, Facts
 from wavesmith.dtypes import BOOL, DTYPES, DType
 from wavesmith.ops.expression.conversions import convert, from_storage, storage_type, to_storage
 from wavesmith.ops.expression.lowering import lower
 from wavesmith.ops.expression.promotion import Node
 from wavesmith.ops.expression.values import Body, Value, where
-from wavesmith.ops.gemm.product import MX_BLOCK
 from wavesmith.ops.gemm.spec import PRODUCT, EpilogueSpec, Spec
 from wavesmith.ops.templates import render
 from wavesmith.targets import Target
@@ -77,19 +76,30 @@ class Dispatch:
 
     @property
     def words(self) -> list[tuple[str, str]]:
-        sizes = [("m", "i32"), ("n", "i32"), ("k", "i32"), ("batches", "i32")] + [("k_step", "i32")] * (self.kind != "whole")
+        sizes = [("m", "i32"), ("n", "i32"), ("k", "i32"), ("batches", "i32")] + [("k_step", "i32")] * (
+            self.kind != "whole"
+        )
         return [*self.scalars, *sizes, *((word, "i64") for array in self.arrays for word in array.words)]
 
 
 def scalar_words(epilogue: EpilogueSpec) -> tuple[tuple[str, str], ...]:
-    return tuple((f"scalar{i}", "f64" if each.dtype.mlir == "f64" else "i64") for i, each in enumerate(epilogue.scalars))
+    return tuple(
+        (f"scalar{i}", "f64" if each.dtype.mlir == "f64" else "i64") for i, each in enumerate(epilogue.scalars)
+    )
 
 
 def apply_epilogue(
-    epilogue: EpilogueSpec, result: Node, target: Target, total: Value, elements: Sequence[Value], scalars: Sequence[Value]
+    epilogue: EpilogueSpec,
+    result: Node,
+    target: Target,
+    total: Value,
+    elements: Sequence[Value],
+    scalars: Sequence[Value],
 ) -> Value:
     """From a sum and the operands' stored elements to the result's stored element."""
-    inputs = {each.name: from_storage(stored, each.dtype) for each, stored in zip(epilogue.arrays, elements, strict=True)}
+    inputs = {
+        each.name: from_storage(stored, each.dtype) for each, stored in zip(epilogue.arrays, elements, strict=True)
+    }
     for each, scalar in zip(epilogue.scalars, scalars, strict=True):
         inputs[each.name] = scalar.compare("ne", 0) if each.dtype is BOOL else scalar
     return to_storage(lower(result, {**inputs, PRODUCT: total}, total.body, target), result.dtype)
@@ -121,23 +131,45 @@ class Payload:
         is_split, sums = facts.split_k != 1, spec.product(facts).sums
         sizes: dict[str, Extent] = {"batch": "%batches", "m": facts.m or "%m", "n": facts.n or "%n", "part": "%parts"}
         sizes["k"] = "%k" if is_split else facts.k or "%k"
-        dtypes = [*(DTYPES[each.dtype] for each in spec.factors), *(each.dtype for each in spec.epilogue.arrays), spec.result.dtype]
-        names = [*("a", "b", "scale_a", "scale_b")[: len(spec.factors)], *(f"in{i}" for i in range(len(spec.epilogue.arrays))), "out"]
+        dtypes = [
+            *(DTYPES[each.dtype] for each in spec.factors),
+            *(each.dtype for each in spec.epilogue.arrays),
+            spec.result.dtype,
+        ]
+        names = [
+            *("a", "b", "scale_a", "scale_b")[: len(spec.factors)],
+            *(f"in{i}" for i in range(len(spec.epilogue.arrays))),
+            "out",
+        ]
         arrays = []
         for name, dtype, role in zip(names, dtypes, spec.roles, strict=True):
             is_factor = role in ("a", "b", "scale")
             dimensions = ("batch", "m" if name[-1] == "a" else "n", "k") if is_factor else ("batch", "m", "n")
-            strides = [f"{name}_stride{axis}" if known is None else known for axis, known in enumerate(facts.strides(role))]
+            strides = [
+                f"{name}_stride{axis}" if known is None else known for axis, known in enumerate(facts.strides(role))
+            ]
             words = (f"{name}_offset", *(stride for stride in strides if isinstance(stride, str)))
-            kept = [(each, f"%{stride}" if isinstance(stride, str) else stride) for each, stride in zip(dimensions, strides, strict=True) if stride]
+            kept = [
+                (each, f"%{stride}" if isinstance(stride, str) else stride)
+                for each, stride in zip(dimensions, strides, strict=True)
+                if stride
+            ]
             dimensions, steps = zip(*kept, strict=True)
             arrays.append(Array(name, dtype, dimensions, tuple(sizes[each] for each in dimensions), steps, words))
-        factors, (*operands, out) = tuple(map(self._in_blocks, arrays[: len(spec.factors)])), arrays[len(spec.factors) :]
+        factors, (*operands, out) = (
+            tuple(map(self._in_blocks, arrays[: len(spec.factors)])),
+            arrays[len(spec.factors) :],
+        )
         scalars = scalar_words(spec.epilogue)
         if not is_split:
             return [Dispatch(self.name, "whole", factors, tuple(operands), out, scalars)]
         part = Array("partial", sums, out.dimensions, out.sizes, ("%partial_stride0", "%partial_stride1", 1))
-        parts = replace(part, dimensions=("part", *out.dimensions), sizes=("%parts", *out.sizes), strides=("%part_size", *part.strides))
+        parts = replace(
+            part,
+            dimensions=("part", *out.dimensions),
+            sizes=("%parts", *out.sizes),
+            strides=("%part_size", *part.strides),
+        )
         return [
             Dispatch(self.name, "part", factors, (), part, ()),
             Dispatch(f"{self.name}_finish", "finish", (parts,), tuple(operands), out, scalars),
@@ -152,7 +184,12 @@ class Payload:
             return replace(array, dimensions=(*array.dimensions[:2], "block"), sizes=sizes)
         *outer, step = array.strides
         leap = step * self._block if isinstance(step, int) else f"%{array.name}_leap"
-        return replace(array, dimensions=(*array.dimensions[:2], "block", "k"), sizes=(*sizes, self._block), strides=(*outer, leap, step))
+        return replace(
+            array,
+            dimensions=(*array.dimensions[:2], "block", "k"),
+            sizes=(*sizes, self._block),
+            strides=(*outer, leap, step),
+        )
 
     @property
     def _block(self) -> int:
@@ -186,7 +223,10 @@ class Payload:
             a, b = (each.to("extui", "i32") for each in stored[:2])
             term = _decode_fp4(a) * _decode_fp4(b) + _decode_fp4(a >> 4) * _decode_fp4(b >> 4)
         else:
-            a, b = (convert(from_storage(value, array.dtype), array.dtype, sums) for value, array in zip(stored[:2], dispatch.factors, strict=False))
+            a, b = (
+                convert(from_storage(value, array.dtype), array.dtype, sums)
+                for value, array in zip(stored[:2], dispatch.factors, strict=False)
+            )
             term = a * b
         if len(stored) == 4:
             term *= _decode_scale(stored[2]) * _decode_scale(stored[3])

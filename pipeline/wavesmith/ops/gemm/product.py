@@ -9,7 +9,6 @@ from wavesmith.ops.expression.values import Value
 from wavesmith.ops.gemm.emitter import Emitter, widen
 
 CHUNK = 16  # bytes in the widest load
-MX_BLOCK = 32  # values that share a scale
 
 
 @dataclass(frozen=True)

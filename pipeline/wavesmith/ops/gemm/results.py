@@ -43,7 +43,9 @@ class Results:
     piece: int
     pitch: int
 
-    def write(self, rows: Iterable[tuple[Value, Callable[[], Row]]], tile_end: Value, room: Callable[[], Value] | None) -> None:
+    def write(
+        self, rows: Iterable[tuple[Value, Callable[[], Row]]], tile_end: Value, room: Callable[[], Value] | None
+    ) -> None:
         """`room` gives each thread LDS for one row. With it, columns that vectors cannot reach go one at a time."""
         code, vector_end = self.code, self._vector_end()
         starts = [self.first_column + i * self.pitch for i in range(self.count)]
@@ -75,7 +77,9 @@ class Results:
                 continue
             if code.target.needs_aligned_vectors:
                 row_bytes = code.number(matrix.row_stride, "i64") * matrix.dtype.size
-                fits = both(fits, ((code.address(matrix.pointer, "i64") | row_bytes) & (self._alignment(matrix) - 1)).equals(0))
+                fits = both(
+                    fits, ((code.address(matrix.pointer, "i64") | row_bytes) & (self._alignment(matrix) - 1)).equals(0)
+                )
         return (end if fits else end.like(0)) if isinstance(fits, bool) else where(fits, end, 0)
 
     def _alignment(self, matrix: Matrix) -> int:
@@ -99,7 +103,9 @@ class Results:
         )
         return code.elements(loaded)
 
-    def _write_pieces(self, row: Value, sums: Row, pieces: list[tuple[Value, Value | bool]], shared: dict[int, Row]) -> None:
+    def _write_pieces(
+        self, row: Value, sums: Row, pieces: list[tuple[Value, Value | bool]], shared: dict[int, Row]
+    ) -> None:
         code, epilogue = self.code, self.epilogue
         # All of a row's loads come before its stores, which might be to the same array.
         operands = [
@@ -109,9 +115,12 @@ class Results:
 
         def store(number: int) -> None:
             results = [
-                epilogue.apply(total, [operand[number][i] for operand in operands]) for i, total in enumerate(sums[number])
+                epilogue.apply(total, [operand[number][i] for operand in operands])
+                for i, total in enumerate(sums[number])
             ]
-            code.store(code.vector(results), self._pointer(epilogue.out, row, pieces[number][0]), self._alignment(epilogue.out))
+            code.store(
+                code.vector(results), self._pointer(epilogue.out, row, pieces[number][0]), self._alignment(epilogue.out)
+            )
 
         for number, (_, is_inside) in enumerate(pieces):
             code.when(is_inside, lambda: store(number))  # noqa: B023
@@ -127,7 +136,9 @@ class Results:
 
             def store() -> None:
                 total = code.load(code.advance(room, number * 4), sum_type, 4)
-                operands = [code.load(each.at(code, row, column), each.storage, each.dtype.size) for each in epilogue.operands]
+                operands = [
+                    code.load(each.at(code, row, column), each.storage, each.dtype.size) for each in epilogue.operands
+                ]
                 code.store(epilogue.apply(total, operands), epilogue.out.at(code, row, column), epilogue.out.dtype.size)
 
             code.when(both(both(is_inside, exists), place >= start), store)

@@ -14,8 +14,9 @@ from wavesmith.ops.gemm import finish
 from wavesmith.ops.gemm.emitter import Emitter
 from wavesmith.ops.gemm.payload import Array, Dispatch, Payload
 from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix, Product
-from wavesmith.ops.gemm.schedule import Schedule, Tiling
+from wavesmith.ops.gemm.table import Schedule
 from wavesmith.ops.gemm.tile_program import TileProgram, batch_number
+from wavesmith.ops.gemm.tiling import Tiling
 from wavesmith.ops.gemm.views import MemoryView
 from wavesmith.ops.templates import render
 from wavesmith.targets import Target
@@ -50,7 +51,9 @@ class ScheduledDispatch:
         return {} if self.dispatch.kind == "finish" else self.schedule.numbers()
 
     def script_parameters(self, target: Target) -> dict[str, str]:
-        numbers = {name.upper(): str(value).lower() for name, value in self.schedule.numbers().items() if name != "order"}
+        numbers = {
+            name.upper(): str(value).lower() for name, value in self.schedule.numbers().items() if name != "order"
+        }
         if target.driver == "cpu":
             return numbers
         threads = finish.THREADS if self.dispatch.kind == "finish" else self.tiling.threads

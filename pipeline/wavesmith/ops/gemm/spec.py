@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 import msgspec
 
-from wavesmith.bundle.gemm import ANY_LAYOUT, LAYOUTS, MAX_SIZE, Facts, Role, Spread
+from wavesmith.bundle.gemm import ANY_LAYOUT, LAYOUTS, MAX_SIZE, MX_BLOCK, Facts, Role, Spread, roles_of
 from wavesmith.bundle.manifest import Parameter
 from wavesmith.dtypes import BF16, DTYPES, DType, Kind, find_dtype
 from wavesmith.errors import SpecError, suggest
 from wavesmith.ops.elementwise.spec import MAX_WORDS, SCALAR_TYPES
 from wavesmith.ops.expression.promotion import Node, Weight, assign_types
 from wavesmith.ops.expression.syntax import Expression, Term, parse
-from wavesmith.ops.gemm.product import MX_BLOCK, Factor, Product
+from wavesmith.ops.gemm.product import Factor, Product
 
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu")
 MX_FORMATS = ("mxfp8", "mxfp4")
@@ -128,7 +128,9 @@ class Spec:
         elif self.mx:
             is_legal, wanted = {self.a.name, self.b.name} <= {"f8e4m3fn", "f8e5m2"}, "f8e4m3fn or f8e5m2"
         else:
-            is_legal = (self.a is self.b and self.a.name in ("f16", "bf16", "f32", "i8")) or (self.a.is_fp8 and self.b.is_fp8)
+            is_legal = (self.a is self.b and self.a.name in ("f16", "bf16", "f32", "i8")) or (
+                self.a.is_fp8 and self.b.is_fp8
+            )
             wanted = "both f16, bf16, f32 or i8, or both 8-bit floats"
         if not is_legal:
             raise SpecError(f"the factors are {self.a} and {self.b}; {self.mx or 'a product'} needs {wanted}")
@@ -157,13 +159,14 @@ class Spec:
     def factors(self) -> tuple[Parameter, ...]:
         """And their MX scales."""
         dtypes = (self.a, self.b, *[U8, U8] * bool(self.mx))
-        return tuple(Parameter(name, dtype.name) for name, dtype in zip((*FACTOR_NAMES[self.op], *SCALE_NAMES), dtypes, strict=False))
+        return tuple(
+            Parameter(name, dtype.name)
+            for name, dtype in zip((*FACTOR_NAMES[self.op], *SCALE_NAMES), dtypes, strict=False)
+        )
 
     @property
     def roles(self) -> list[Role]:
-        """Of a kernel's arrays, in order. The result is last."""
-        scales: list[Role] = ["scale", "scale"] if self.mx else []
-        return ["a", "b", *scales, *(each.spread for each in self.epilogue.arrays if each.spread), "matrix"]
+        return roles_of(bool(self.mx), [each.spread for each in self.epilogue.operands if each.spread])
 
     def signature(self) -> tuple[tuple[Parameter, ...], tuple[Parameter, ...]]:
         operands = (Parameter(each.name, each.dtype.name, not each.spread) for each in self.epilogue.operands)
@@ -172,7 +175,8 @@ class Spec:
     def definition(self) -> dict[str, Any]:
         kinds, epilogue = {dtype: kind for kind, dtype in SCALAR_TYPES.items()}, self.epilogue
         definition = Definition(
-            types={each.name: each.dtype for each in self.factors[:2]} | {each.name: each.dtype.name for each in epilogue.arrays},
+            types={each.name: each.dtype for each in self.factors[:2]}
+            | {each.name: each.dtype.name for each in epilogue.arrays},
             out_dtype=self.result.dtype.name,
             format=self.mx,
             layouts=list(self.layouts),
@@ -205,9 +209,9 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True):
     broadcast: dict[str, Spread] = {}
 
 
-def in_order(operands: list[Operand]) -> tuple[Operand, ...]:
+def operand_order(name: str) -> tuple[bool, str]:
     """Bias first, as a linear layer takes it, and the rest by name."""
-    return tuple(sorted(operands, key=lambda each: (each.name != "bias", each.name)))
+    return name != "bias", name
 
 
 def epilogue_from(definition: Any, own_names: tuple[str, ...], dtype: str) -> EpilogueSpec:
@@ -223,8 +227,8 @@ def epilogue_from(definition: Any, own_names: tuple[str, ...], dtype: str) -> Ep
         spread = definition.broadcast.get(name, "row" if name == "bias" else "matrix")
         return Operand(name, find_dtype(definition.types.get(name, "f32" if name in SCALE_NAMES else dtype)), spread)
 
-    operands = [describe(name) for name in {*named} - {*own_names, PRODUCT}]
-    return EpilogueSpec(in_order(operands), definition.activation, definition.epilogue)
+    operands = [describe(name) for name in sorted({*named} - {*own_names, PRODUCT}, key=operand_order)]
+    return EpilogueSpec(tuple(operands), definition.activation, definition.epilogue)
 
 
 def spec_from(op: str, entry: Mapping[str, Any]) -> Spec:

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from wavesmith.bundle.gemm import MX_BLOCK
 from wavesmith.ops.expression.values import Value
 from wavesmith.ops.gemm.emitter import Emitter, Groups, divide, divide_up, smaller
 from wavesmith.ops.gemm.feeds import DenseFeed, Feed, ScaleFeed, Share, TransposingFeed
 from wavesmith.ops.gemm.instructions import Registers, Row
 from wavesmith.ops.gemm.main_loop import MainLoop
-from wavesmith.ops.gemm.product import MX_BLOCK, Epilogue, Matrix
+from wavesmith.ops.gemm.product import Epilogue, Matrix
 from wavesmith.ops.gemm.results import Axis, Results
-from wavesmith.ops.gemm.schedule import Tiling
+from wavesmith.ops.gemm.tiling import Tiling
 
 
 def ask_for_workgroups(code: Emitter, count: Value, batches: Value) -> None:
@@ -82,7 +83,11 @@ class TileProgram:
         first_outer = fragment * (instruction.n if is_b else instruction.m)
 
         def locate(outer: Value, byte: Value, more_outer: int, more_bytes: int) -> Value:
-            outer, more_outer, more_bytes = start + outer, first_outer + more_outer, step * instruction.step_bytes + more_bytes
+            outer, more_outer, more_bytes = (
+                start + outer,
+                first_outer + more_outer,
+                step * instruction.step_bytes + more_bytes,
+            )
             if image.along_k:
                 return image.at(code, stage, outer, byte, more_outer, more_bytes)
             return image.at(code, stage, divide(byte, size)[0], outer * size, more_bytes // size, more_outer * size)
@@ -99,7 +104,9 @@ class TileProgram:
         code, tiling, instruction = self.code, self.tiling, self.tiling.instruction
         first_row, first_column = (
             tile + wave + lane
-            for tile, wave, lane in zip(self._tile_start, self._wave_start, instruction.first_sum(self._lane), strict=True)
+            for tile, wave, lane in zip(
+                self._tile_start, self._wave_start, instruction.first_sum(self._lane), strict=True
+            )
         )
         axes = (
             Axis(size, factor.outer_multiple, tile, tiling.loaded_together(factor))
@@ -116,9 +123,13 @@ class TileProgram:
             return code.advance(self.lds, self.thread * tiling.room_bytes)
 
         rows = [
-            (first_row + (i * instruction.m + row), partial(row_of, i, row)) for i in range(down) for row in instruction.lane_rows
+            (first_row + (i * instruction.m + row), partial(row_of, i, row))
+            for i in range(down)
+            for row in instruction.lane_rows
         ]
         count = tiling.tile[1] // tiling.schedule.waves_n // instruction.pitch
         results = Results(code, epilogue, *axes, first_column, count, instruction.piece, instruction.pitch)
-        is_tidy = epilogue.is_regular and tiling.product.b.outer_multiple % max(instruction.piece, results.columns.group) == 0
+        is_tidy = (
+            epilogue.is_regular and tiling.product.b.outer_multiple % max(instruction.piece, results.columns.group) == 0
+        )
         results.write(rows, self._tile_start[1] + tiling.tile[1], None if is_tidy else room)

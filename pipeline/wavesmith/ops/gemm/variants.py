@@ -1,51 +1,16 @@
 """Which variants a product gets from a target's tiles: exact shapes, then fixed N and K, then any size, then any view."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from msgspec import structs
 
 from wavesmith.bundle.gemm import ANY_LAYOUT, Facts, Size, best_fit
 from wavesmith.ops.gemm.instructions import instructions_for
 from wavesmith.ops.gemm.product import CHUNK
-from wavesmith.ops.gemm.schedule import Schedule, Tiling
 from wavesmith.ops.gemm.spec import Spec
+from wavesmith.ops.gemm.table import GemmTable, Schedule
+from wavesmith.ops.gemm.tiling import Tiling
 from wavesmith.targets import Target
-
-MATCHING_KEYS = ("types", "layout", "m", "n", "k")
-_SHAPING = frozenset({"instruction", "tile_m", "tile_n", "tile_k", "waves_m", "waves_n", "split_k"})
-
-
-@dataclass(frozen=True)
-class Table:
-    """A target's [gemm] numbers. An entry of `tiles` or `shapes` says what it is for, and what differs from `usual`."""
-
-    usual: Mapping[str, Any]
-    tiles: Sequence[Mapping[str, Any]]
-    shapes: Sequence[Mapping[str, Any]]
-    chosen: Mapping[str, Any]  # the user's, which win over every entry
-
-    def _schedule(self, entry: Mapping[str, Any]) -> Schedule:
-        return Schedule(**{**self.usual, **{k: v for k, v in entry.items() if k not in MATCHING_KEYS}, **self.chosen})
-
-    @staticmethod
-    def _applies(entry: Mapping[str, Any], type_name: str, layout: str) -> bool:
-        return type_name in entry.get("types", [type_name]) and entry.get("layout", layout) == layout
-
-    def all_tiles(self, type_name: str, layout: str) -> list[Schedule]:
-        """Largest first."""
-        return [self._schedule(entry) for entry in self.tiles if self._applies(entry, type_name, layout)] or [self._schedule({})]
-
-    def general(self, type_name: str, layout: str) -> list[Schedule]:
-        """A user who sets the tile gets that one alone."""
-        return self.all_tiles(type_name, layout)[: 1 if _SHAPING & {*self.chosen} else None]
-
-    def exact(self, type_name: str, layout: str) -> dict[tuple[int, int, int], Schedule]:
-        """By M, N and K. An M of 0 stands for any. The first entry for a shape wins."""
-        entries = [entry for entry in reversed(self.shapes) if self._applies(entry, type_name, layout)]
-        found = {(entry.get("m", 0), entry["n"], entry["k"]): self._schedule(entry) for entry in entries}
-        return dict(sorted(found.items(), key=lambda item: item[0][0] == 0))
 
 
 @dataclass(frozen=True)
@@ -63,7 +28,12 @@ class Variant:
 
 
 def variant_of(
-    spec: Spec, target: Target, schedule: Schedule, layout: str, sizes: tuple[int, int, int] = (0, 0, 0), is_chosen: bool = True
+    spec: Spec,
+    target: Target,
+    schedule: Schedule,
+    layout: str,
+    sizes: tuple[int, int, int] = (0, 0, 0),
+    is_chosen: bool = True,
 ) -> Variant:
     """Raises SpecError if the schedule is illegal. `sizes` are M, N and K where they are fixed."""
     m, n, k = sizes
@@ -85,7 +55,7 @@ def variant_of(
     return Variant(facts, schedule, is_chosen)
 
 
-def exact_variants(spec: Spec, target: Target, table: Table, layout: str) -> list[Variant]:
+def exact_variants(spec: Spec, target: Target, table: GemmTable, layout: str) -> list[Variant]:
     """The table's shapes that the spec leaves possible."""
     return [
         variant_of(spec, target, schedule, layout, sizes)
@@ -94,14 +64,14 @@ def exact_variants(spec: Spec, target: Target, table: Table, layout: str) -> lis
     ]
 
 
-def general_variants(spec: Spec, target: Target, table: Table, layout: str) -> list[Variant]:
+def general_variants(spec: Spec, target: Target, table: GemmTable, layout: str) -> list[Variant]:
     """The general tiles, for the spec's sizes. One that may split K comes both ways."""
     if target.driver != "cpu":
         instructions_for(spec.product(Facts(layout)), target)  # a type that the chip lacks has no tiles either
     schedules = []
     for schedule in table.general(spec.type_name, layout):
         schedules += [replace(schedule, split_k=1)] * (schedule.split_k == 0) + [schedule]
-    sizes, is_chosen = (spec.m, spec.n, spec.k), bool(_SHAPING & {*table.chosen})
+    sizes, is_chosen = (spec.m, spec.n, spec.k), table.is_shaped_by_user
     variants = [variant_of(spec, target, schedule, layout, sizes, is_chosen) for schedule in dict.fromkeys(schedules)]
     if not spec.n:
         return variants
@@ -111,13 +81,13 @@ def general_variants(spec: Spec, target: Target, table: Table, layout: str) -> l
     return [variant for i, variant in enumerate(variants) if i in wanted]
 
 
-def any_view_variant(spec: Spec, target: Target, table: Table) -> Variant:
+def any_view_variant(spec: Spec, target: Target, table: GemmTable) -> Variant:
     """It loads element by element, so a small tile serves it best."""
     schedule = replace(table, chosen={}).all_tiles(spec.type_name, ANY_LAYOUT)[-1]
     return variant_of(spec, target, replace(schedule, split_k=1), ANY_LAYOUT, is_chosen=False)
 
 
-def bundled_variants(spec: Spec, target: Target, table: Table) -> list[Variant]:
+def bundled_variants(spec: Spec, target: Target, table: GemmTable) -> list[Variant]:
     variants: list[Variant] = []
     for layout in spec.layouts:
         exact = exact_variants(spec, target, table, layout)
@@ -125,5 +95,7 @@ def bundled_variants(spec: Spec, target: Target, table: Table) -> list[Variant]:
         variants += exact + ([] if is_covered else general_variants(spec, target, table, layout))
         if spec.n:  # other sizes get one tile
             tiles = table.general(spec.type_name, layout)
-            variants.append(variant_of(spec, target, replace(tiles[len(tiles) // 2], split_k=1), layout, is_chosen=False))
+            variants.append(
+                variant_of(spec, target, replace(tiles[len(tiles) // 2], split_k=1), layout, is_chosen=False)
+            )
     return [*variants, any_view_variant(spec, target, table)]

@@ -14,8 +14,8 @@ from wavesmith.dtypes import DTYPES, I64
 from wavesmith.errors import ArgumentError
 from wavesmith.runtime import arrays
 from wavesmith.runtime.arguments import check_output, check_type
+from wavesmith.runtime.call import describe
 from wavesmith.runtime.devices import Gpu, device_for
-from wavesmith.runtime.elementwise_call import describe
 from wavesmith.runtime.executor import BoundPlan
 from wavesmith.runtime.invocation import Code, Invocation, Operand, Run, Scalar
 from wavesmith.runtime.select.layout import Layout

@@ -1,14 +1,16 @@
-"""A GEMM schedule's numbers, what follows from them for one product, and which are legal."""
+"""What follows from a schedule's numbers for one product, and which numbers are legal."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
+from wavesmith.bundle.gemm import MX_BLOCK
 from wavesmith.errors import SpecError, suggest
 from wavesmith.ops.gemm.instructions import Instruction, instructions_for
 from wavesmith.ops.gemm.lds import Image, spread_rows
 from wavesmith.ops.gemm.order import letters_of
-from wavesmith.ops.gemm.product import CHUNK, MX_BLOCK, Factor, Product
+from wavesmith.ops.gemm.product import CHUNK, Factor, Product
+from wavesmith.ops.gemm.table import Schedule
 from wavesmith.targets import Target
 
 _RANGES = {
@@ -17,28 +19,6 @@ _RANGES = {
 }  # fmt: skip
 _PANEL_BYTES = 128
 _SPARE_REGISTERS = 12  # the fewest that addresses and counters ever take
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """docs/gemm.md describes each."""
-
-    instruction: str
-    tile_m: int
-    tile_n: int
-    tile_k: int
-    waves_m: int
-    waves_n: int
-    stages: int
-    direct_to_lds: bool
-    swizzle: bool
-    group_m: int
-    xcds: int
-    order: str
-    split_k: int
-
-    def numbers(self) -> dict[str, int | bool | str]:
-        return asdict(self)
 
 
 @dataclass(frozen=True)
@@ -52,7 +32,9 @@ class Tiling:
     def __post_init__(self) -> None:
         if problem := self._problem():
             tile = "x".join(map(str, (*self.tile, self.schedule.tile_k)))
-            raise SpecError(f"the {tile} schedule is illegal for {self.product.a.dtype} on {self.target.name}: {problem}")
+            raise SpecError(
+                f"the {tile} schedule is illegal for {self.product.a.dtype} on {self.target.name}: {problem}"
+            )
 
     @cached_property
     def instruction(self) -> Instruction:
@@ -87,7 +69,10 @@ class Tiling:
     def fragments(self) -> tuple[int, int]:
         """Down and across a wave's share of the tile."""
         schedule, instruction = self.schedule, self.instruction
-        return schedule.tile_m // schedule.waves_m // instruction.m, schedule.tile_n // schedule.waves_n // instruction.n
+        return (
+            schedule.tile_m // schedule.waves_m // instruction.m,
+            schedule.tile_n // schedule.waves_n // instruction.n,
+        )
 
     def loaded_together(self, factor: Factor) -> int:
         """How many consecutive indices of M or N one load brings."""
@@ -143,7 +128,9 @@ class Tiling:
     @property
     def least_registers(self) -> int:
         """For each thread: the sums, one step's fragments, and the slab that waits on its way to LDS."""
-        waiting = sum(image.size for image, factor in zip(self.images, self.factors, strict=False) if not self.is_direct(factor))
+        waiting = sum(
+            image.size for image, factor in zip(self.images, self.factors, strict=False) if not self.is_direct(factor)
+        )
         operands = sum(map(math.prod, zip(self.fragments, self.instruction.fragment_registers, strict=True)))
         return self.sum_registers + operands + waiting // 4 // self.threads + _SPARE_REGISTERS
 
@@ -166,18 +153,26 @@ class Tiling:
             return f"it has no instruction {schedule.instruction!r}; {suggest(schedule.instruction, known)}"
         if self.threads > 1024:
             return f"{schedule.waves_m}x{schedule.waves_n} waves are {self.threads} threads, and the limit is 1024"
-        sides = zip("mn", self.tile, (schedule.waves_m, schedule.waves_n), (self.instruction.m, self.instruction.n), strict=True)
+        sides = zip(
+            "mn", self.tile, (schedule.waves_m, schedule.waves_n), (self.instruction.m, self.instruction.n), strict=True
+        )
         for axis, size, waves, fragment in sides:
             if size % (waves * fragment):
-                return f"tile_{axis} must be a multiple of {waves * fragment}: {waves} waves with fragments of {fragment}"
+                return (
+                    f"tile_{axis} must be a multiple of {waves * fragment}: {waves} waves with fragments of {fragment}"
+                )
         least = self.instruction.step_bytes * self.product.values_per_element // self.product.a.dtype.size
         if schedule.tile_k < least or schedule.tile_k.bit_count() != 1:
-            return f"tile_k must be a power of two, and at least the {least} that {schedule.instruction} takes in a step"
+            return (
+                f"tile_k must be a power of two, and at least the {least} that {schedule.instruction} takes in a step"
+            )
         if schedule.direct_to_lds and not target.loads_direct_to_lds:
             return "the chip has no 16-byte load direct to LDS"
         if schedule.direct_to_lds and schedule.stages < 2:
             return "loads direct to LDS need at least 2 stages"
-        for name, image, unit in zip(("A", "B", "A's scales", "B's scales"), self.images, (CHUNK, CHUNK, 1, 1), strict=False):
+        for name, image, unit in zip(
+            ("A", "B", "A's scales", "B's scales"), self.images, (CHUNK, CHUNK, 1, 1), strict=False
+        ):
             if image.size % (self.threads * unit):
                 return f"the {image.size} bytes of {name} in a tile do not divide among {self.threads} threads in loads of {unit}"
         for factor, size in zip(self.factors, self.tile, strict=True):

@@ -1,0 +1,100 @@
+"""Build and check matrix products."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wavesmith.bundle.gemm import ANY_LAYOUT, MX_BLOCK, Facts, Size, best_fit
+from wavesmith.bundle.manifest import Bundle, Kernel
+from wavesmith.compiler.gemm import compile_gemm
+from wavesmith.compiler.iree import Options
+from wavesmith.dtypes import DTYPES, DType
+from wavesmith.families import Mismatch, Recipe
+from wavesmith.families.samples import SCALARS
+from wavesmith.gemm_jit import cache_path
+from wavesmith.ops.expression.reference import Array
+from wavesmith.ops.gemm.reference import wrong_elements
+from wavesmith.ops.gemm.spec import Definition, Spec, spec_from
+from wavesmith.ops.gemm.variants import bundled_variants
+from wavesmith.runtime.arrays import empty_on_host
+from wavesmith.schedules import Overrides, gemm_table
+from wavesmith.targets import TARGETS, Target
+
+OPS = ("matmul", "linear")
+KEYS = Definition.__struct_fields__
+_MARGIN = 16  # columns beside a result, which must not change
+
+
+def recipe(name: str, op: str, entry: Mapping[str, Any], folder: Path) -> Recipe:
+    spec = spec_from(op, entry)
+    assert spec.result  # a badly typed epilogue is refused here, before any compile
+
+    def build(target: Target, overrides: Overrides, options: Options) -> Bundle:
+        variants = bundled_variants(spec, target, gemm_table(target, overrides))
+        return compile_gemm(name, spec, target, variants, overrides.script, options)
+
+    return Recipe(build, partial(cache_path, spec))
+
+
+def small_integers(random: np.random.Generator, dtype: DType, shape: tuple[int, ...]) -> Array:
+    """Their sums are exact in any order. Any byte is two such MXFP4 values."""
+    array: Array = empty_on_host(dtype, shape)
+    array[...] = random.integers(*((0, 256) if dtype.name == "u8" else (-3 * dtype.is_signed, 4)), shape, np.int16)
+    return array
+
+
+def sample_inputs(spec: Spec, size: Size, layout: str, random: np.random.Generator) -> dict[str, Any]:
+    """`size` counts stored elements. With the layout "any", no factor has consecutive elements."""
+    batch, inputs = (size.batches,) * (size.batches > 1), {}
+    for i, factor in enumerate(spec.factors):
+        outer, is_b = size.n if i % 2 else size.m, i % 2 == 1
+        if i > 1:
+            array = random.integers(
+                126, 129, (*batch, outer, size.k * (2 if spec.mx == "mxfp4" else 1) // MX_BLOCK), np.uint8
+            )
+        elif Facts(layout).along_k("b" if is_b else "a"):
+            step = 2 if layout == ANY_LAYOUT else 1
+            array = small_integers(random, DTYPES[factor.dtype], (*batch, outer, size.k * step))[..., ::step]
+        else:
+            array = small_integers(random, DTYPES[factor.dtype], (*batch, size.k, outer)).swapaxes(-1, -2)
+        inputs[factor.name] = array.swapaxes(-1, -2) if is_b and spec.op == "matmul" else array
+    shapes = {"matrix": (*batch, size.m, size.n), "row": (size.n,), "column": (size.m, 1), "item": ()}
+    for each in spec.epilogue.operands:
+        inputs[each.name] = (
+            small_integers(random, each.dtype, shapes[each.spread]) if each.spread else SCALARS[each.dtype.kind]
+        )
+    return inputs
+
+
+def _cases(bundle: Bundle, kernel: Kernel, spec: Spec) -> dict[tuple[Size, str], None]:
+    """For each variant, the smallest of some ragged sizes that would take it."""
+    cases: dict[tuple[Size, str], None] = {}
+    for target in bundle.targets:
+        guards = [Facts.of(variant.guard) for variant in bundle.variants(kernel, target)]
+        sides, depths = (16, 80, 272, 1040, 2064, 3088, 4112), (96, 1120) if spec.mx else (80, 1104)
+        for facts in guards:
+            rivals = [each for each in guards if each.group == facts.group]
+            sizes = {Size(facts.m or m, facts.n or n, facts.k or k) for m in sides for n in sides for k in depths}
+            taken = [size for size in sizes if rivals[best_fit(rivals, size, TARGETS[target].compute_units)] == facts]
+            if taken:
+                cases[min(taken, key=lambda size: (size.m * size.n * size.k, size)), facts.layout] = None
+    for layout in spec.layouts:
+        cases[Size(37, 45, 32 if spec.mx else 29, 3), layout] = cases[Size(1, 24, 0), layout] = None
+    return cases
+
+
+def verify(bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.random.Generator) -> Iterator[str]:
+    spec = spec_from(kernel.definition["op"], kernel.definition)
+    for size, layout in _cases(bundle, kernel, spec):
+        yield f"{size.m}x{size.n}x{size.k}, layout {layout}" + f", {size.batches} batches" * (size.batches > 1)
+        inputs = sample_inputs(spec, size, layout, random)
+        room = empty_on_host(spec.result.dtype, (*(size.batches,) * (size.batches > 1), size.m, size.n + _MARGIN))
+        room[...] = 1
+        result = call(**inputs, out=room[..., : size.n])
+        if (wrong := np.argwhere(wrong_elements(spec, inputs, result))).size:
+            raise Mismatch(f"{len(wrong)} of {result.size} elements are wrong, the first at {tuple(wrong[0].tolist())}")
+        if (room[..., size.n :] != 1).any():
+            raise Mismatch("it wrote outside the result")

@@ -1,0 +1,179 @@
+"""Turn a product's arrays, of any rank and strides, into the batches of matrices that a variant takes."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from wavesmith.bundle.gemm import ANY_LAYOUT, MAX_SIZE, MX_BLOCK, Facts, Role, Size, Spread
+from wavesmith.errors import ArgumentError
+from wavesmith.runtime.layout import Binding, Operand, Piece, broadcast_shape
+from wavesmith.runtime.views import View
+from wavesmith.targets import Target
+
+_MAX_BATCHES = 2**16 - 64  # in one launch; a multiple of 64 keeps later launches aligned like the first
+_REACH = 2**31 - 2**13  # bytes that a lane's offset can span inside a tile
+
+
+def _matrix(view: View, is_transposed: bool) -> View:
+    """With K last. A vector is one row."""
+    if len(view.shape) == 1:
+        return replace(view, shape=(1, *view.shape), strides=(0, *view.strides))
+    order = [*range(len(view.shape) - 2), *((-1, -2) if is_transposed else (-2, -1))]
+    return replace(view, shape=tuple(view.shape[i] for i in order), strides=tuple(view.strides[i] for i in order))
+
+
+class Frame:
+    """The sizes of a product, as NumPy's matmul reads its factors. A linear layer's second is already N by K."""
+
+    def __init__(self, op: str, names: Sequence[str], factors: Sequence[View], mx: str = "") -> None:
+        """`factors` are the two, and then their MX scales."""
+        for name, view in zip(names, factors, strict=False):
+            if not view.shape:
+                raise ArgumentError(f"{name} has no dimensions, and a product needs at least one")
+        self._factors = [_matrix(view, op == "matmul" and i % 2 == 1) for i, view in enumerate(factors)]
+        a, b, *scales = self._factors
+        (self.m, self.k), self.n = a.shape[-2:], b.shape[-2]
+        shapes = f"{names[0]} is {factors[0].shape} and {names[1]} is {factors[1].shape}"
+        if b.shape[-1] != self.k:
+            raise ArgumentError(f"the factors disagree on K ({self.k} and {b.shape[-1]}): {shapes}")
+        if max(self.m, self.n, self.k) > MAX_SIZE:
+            raise ArgumentError(f"M, N and K can be at most {MAX_SIZE}, but {shapes}")
+        try:
+            self._batch = broadcast_shape(names[:2], [replace(view, shape=view.shape[:-2]) for view in (a, b)])
+        except ArgumentError:
+            raise ArgumentError(f"the factors' batch dimensions do not broadcast together: {shapes}") from None
+        self.k_values = self.k * (2 if mx == "mxfp4" else 1)
+        for name, scale, factor in zip(names[2:], scales, (a, b), strict=False):
+            if self.k_values % MX_BLOCK or scale.shape != (*factor.shape[:-1], self.k_values // MX_BLOCK):
+                raise ArgumentError(
+                    f"{name} must have its factor's shape with one scale for each {MX_BLOCK} of K's {self.k_values} values"
+                )
+        self._has = [len(view.shape) > 1 for view in factors[:2]]  # a vector's M or N is not in the result
+        self.shape = (*self._batch, *itertools.compress((self.m, self.n), self._has))
+
+    def _over_result(self, name: str, view: View) -> tuple[int, ...]:
+        """Strides along each batch dimension, M and N."""
+        sizes = (1,) * (len(self.shape) - len(view.shape)) + view.shape
+        if len(sizes) > len(self.shape) or any(
+            size not in (1, full) for size, full in zip(sizes, self.shape, strict=True)
+        ):
+            raise ArgumentError(f"{name} has shape {view.shape}, which does not broadcast to the result's {self.shape}")
+        strides = iter(Piece.whole(self.shape, [view]).operands[0].strides)
+        return tuple(next(strides) if has else 0 for has in (*[True] * len(self._batch), *self._has))
+
+    def spread(self, name: str, view: View) -> Spread:
+        """It goes by the array's rank where it can, so that a call with one row needs no kernel of its own."""
+        *_, row_stride, column_stride = self._over_result(name, view)
+        has_rows = bool(row_stride) or (self.m == 1 and len(view.shape) > 1)
+        if column_stride or (self.n == 1 and self._has[1] and view.shape):
+            return "matrix" if has_rows else "row"
+        return "column" if has_rows else "item"
+
+    def varies(self, name: str, view: View) -> tuple[bool, bool]:
+        """Along M, and along N."""
+        *_, row_stride, column_stride = self._over_result(name, view)
+        return bool(row_stride), bool(column_stride)
+
+    def batches(self, names: Sequence[str], views: Sequence[View], roles: Sequence[Role]) -> Iterator["Batch"]:
+        """Launches that together take the whole result. Nearly always that is one."""
+        count, rank = len(self._factors), len(self._batch)
+        strides = [Piece.whole((*self._batch, 0, 0), [view]).operands[0].strides for view in self._factors]
+        strides += [self._over_result(name, view) for name, view in zip(names[count:], views[count:], strict=True)]
+        # For each array, its stride along M, or None if it must stay the same along M.
+        is_shared = [role in ("row", "item") or (i < count and i % 2 == 1) for i, role in enumerate(roles)]
+        m, along_m = self.m, [0 if shared else each[-2] for shared, each in zip(is_shared, strides, strict=True)]
+        axes = [(size, [each[axis] for each in strides]) for axis, size in enumerate(self._batch) if size > 1]
+        while axes and m * axes[-1][0] <= MAX_SIZE:  # rows of several batches that share B make one product
+            size, steps = axes[-1]
+            if any(itertools.compress(steps, is_shared)) or (m > 1 and steps != [m * step for step in along_m]):
+                break
+            m, along_m = m * size, along_m if m > 1 else steps
+            axes.pop()
+        merged: list[tuple[int, list[int]]] = []
+        for size, steps in axes:
+            continues = bool(merged) and merged[-1][1] == [size * step for step in steps]
+            merged.append((size * merged.pop()[0] if continues else size, steps))
+        *looped, (batches, batch_steps) = sorted(merged, key=lambda axis: axis[0]) or [(1, [0] * len(views))]
+
+        for index in itertools.product(*(range(size) for size, _ in looped), range(0, batches, _MAX_BATCHES)):
+            size, arrays = Size(m, self.n, self.k, min(_MAX_BATCHES, batches - index[-1])), []
+            for i, (view, role) in enumerate(zip(views, roles, strict=True)):
+                start = sum(
+                    place * steps[i] for place, (_, steps) in zip(index, (*looped, (0, batch_steps)), strict=True)
+                )
+                shape = (self.n if i % 2 else m, self._factors[i].shape[-1]) if i < count else (m, self.n)
+                steps = (batch_steps[i], strides[i][rank] if is_shared[i] else along_m[i], strides[i][-1])
+                arrays.append(
+                    Placed(role, (size.batches, *shape), Operand(view.dtype.size, view.address, start, steps))
+                )
+            yield Batch(size, tuple(arrays))
+
+
+@dataclass(frozen=True)
+class Placed:
+    """One array as [batch, rows, columns]."""
+
+    role: Role
+    shape: tuple[int, int, int]
+    operand: Operand
+
+    @property
+    def binding(self) -> Binding:
+        return Piece(self.shape, (self.operand,)).bindings()[0] if all(self.shape) else Binding(0, 0, 0, 0)
+
+    def has_strides(self, facts: Facts) -> bool:
+        steps = zip(facts.strides(self.role), self.operand.strides, self.shape, strict=True)
+        return all(wanted in (None, stride) or size <= 1 for wanted, stride, size in steps)
+
+    def is_aligned(self, facts: Facts, alignment: int) -> bool:
+        operand = self.operand
+        steps = [
+            stride for stride, known in zip(operand.strides, facts.strides(self.role), strict=True) if known is None
+        ]
+        return not any(
+            step % alignment
+            for step in (
+                operand.address + operand.start * operand.item_size,
+                *(step * operand.item_size for step in steps),
+            )
+        )
+
+    def allows_wide_loads(self, facts: Facts) -> bool:
+        (_, outer, _), (_, row_stride, column_stride), size = self.shape, self.operand.strides, self.operand.item_size
+        if facts.along_k(self.role):
+            lines, leading, ends_well = (facts.tile_m if self.role == "a" else facts.tile_n), row_stride, True
+        else:  # the load at a ragged edge moves back, so there must be a whole one, and it must stay aligned
+            lines, leading, ends_well = (
+                facts.tile_k,
+                column_stride,
+                outer * size >= 16 and outer * size % facts.alignment == 0,
+            )
+        return ends_well and 0 <= leading * size * lines < _REACH and self.is_aligned(facts, facts.alignment)
+
+
+@dataclass(frozen=True)
+class Batch:
+    size: Size
+    arrays: tuple[Placed, ...]
+
+    def passes(self, facts: Facts, target: Target) -> bool:
+        if not (facts.takes_size(self.size) and all(array.has_strides(facts) for array in self.arrays)):
+            return False
+        if target.driver == "cpu" or facts.layout == ANY_LAYOUT:
+            return True
+        vectors = [array for array in self.arrays if array.role in ("matrix", "row")]
+        if (
+            facts.plain_results
+            and target.needs_aligned_vectors
+            and not all(array.is_aligned(facts, min(16, 4 * array.operand.item_size)) for array in vectors)
+        ):
+            return False
+        return all(array.allows_wide_loads(facts) for array in self.arrays[:2])
+
+    def words(self, facts: Facts) -> list[int]:
+        """Each array's offset and open strides."""
+        words = []
+        for array in self.arrays:
+            strides = zip(array.operand.strides, facts.strides(array.role), strict=True)
+            words += [array.binding.offset, *(stride for stride, known in strides if known is None)]
+        return words
