@@ -70,7 +70,7 @@ class BaseCall:
         raise NotImplementedError
 
     def _loads_first(self, slot: int, written: int) -> bool:
-        """Whether each element of this input is read before the same element of that result is stored, and not after."""
+        """Whether each element of this input is last read before the same element of that result is stored."""
         raise NotImplementedError
 
     def _launch(

@@ -204,7 +204,7 @@ class TransposingFeed(DenseFeed):
         return super().transfers // self._block_depth
 
     def _block(self, transfer: int) -> tuple[Value, Value]:
-        """Four lanes load 64 consecutive bytes; the next lanes go down K, so that their writes spread over the banks."""
+        """Four lanes load 64 consecutive bytes; the next go down K, so that their writes spread over the banks."""
         per_chunk, depth = self.factor.per_chunk, self.image.row_bytes // self.factor.dtype.size
         abreast = math.gcd(4, self.share.size // per_chunk)
         rest, near = divide(self.share.thread + transfer * self.share.threads, abreast)

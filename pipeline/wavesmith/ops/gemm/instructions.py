@@ -11,7 +11,7 @@ from typing import ClassVar
 from wavesmith.errors import SpecError
 from wavesmith.ops.expression.conversions import from_storage
 from wavesmith.ops.expression.values import Value, fma, where
-from wavesmith.ops.gemm.emitter import SHARED, Emitter, divide, vector_of, words
+from wavesmith.ops.gemm.emitter import SHARED, Emitter, divide, names, types, vector_of, words
 from wavesmith.ops.gemm.lds import Swizzle, spread_rows
 from wavesmith.ops.gemm.product import CHUNK, Product
 from wavesmith.targets import Target
@@ -243,10 +243,7 @@ class MmaSync(Instruction):
         def trade(value: Value) -> Value:
             operands = [code.number(-1), value, code.number(1), code.number(31)]
             intrinsic = f'llvm.call_intrinsic "llvm.nvvm.shfl.sync.bfly.{value.type}"'
-            return code.emit(
-                f"{intrinsic}({', '.join(each.name for each in operands)}) : (i32, {value.type}, i32, i32) -> {value.type}",
-                value.type,
-            )
+            return code.emit(f"{intrinsic}({names(operands)}) : ({types(operands)}) -> {value.type}", value.type)
 
         left, right = (sums[half + row // 4 :][:2] for half in (0, 4))
         got = [trade(where(is_odd, one, other)) for one, other in zip(left, right, strict=True)]

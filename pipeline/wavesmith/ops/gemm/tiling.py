@@ -174,7 +174,7 @@ class Tiling:
             ("A", "B", "A's scales", "B's scales"), self.images, (CHUNK, CHUNK, 1, 1), strict=False
         ):
             if image.size % (self.threads * unit):
-                return f"the {image.size} bytes of {name} in a tile do not divide among {self.threads} threads in loads of {unit}"
+                return f"{self.threads} threads cannot share {image.size} bytes of {name} in loads of {unit}"
         for factor, size in zip(self.factors, self.tile, strict=True):
             if size % self.loaded_together(factor):
                 return f"a side of {size} does not divide into loads of {self.loaded_together(factor)} elements"

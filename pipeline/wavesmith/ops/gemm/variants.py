@@ -1,4 +1,4 @@
-"""Which variants a product gets from a target's tiles: exact shapes, then fixed N and K, then any size, then any view."""
+"""Which variants a product gets: exact shapes, then fixed N and K, then any size, then any view."""
 
 from dataclasses import dataclass, replace
 

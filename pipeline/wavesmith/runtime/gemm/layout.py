@@ -46,7 +46,7 @@ class Frame:
         for name, scale, factor in zip(names[2:], scales, (a, b), strict=False):
             if self.k_values % MX_BLOCK or scale.shape != (*factor.shape[:-1], self.k_values // MX_BLOCK):
                 raise ArgumentError(
-                    f"{name} must have its factor's shape with one scale for each {MX_BLOCK} of K's {self.k_values} values"
+                    f"{name} must be shaped like its factor, with a scale for each {MX_BLOCK} of {self.k_values} values"
                 )
         self._has = [len(view.shape) > 1 for view in factors[:2]]  # a vector's M or N is not in the result
         self.shape = (*self._batch, *itertools.compress((self.m, self.n), self._has))
