@@ -1,0 +1,72 @@
+"""Bring 4-bit weights into the tile program: they are dequantized in registers, on their way to LDS."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wavesmith.dtypes import DType
+from wavesmith.ops.expression.values import Value
+from wavesmith.ops.gemm.emitter import Groups, divide, smaller
+from wavesmith.ops.gemm.feeds import Share, Slab
+from wavesmith.ops.gemm.lds import Image
+from wavesmith.ops.gemm.product import CHUNK
+from wavesmith.ops.quantized_linear.weights import RUN, WORD, Weights
+
+
+@dataclass(frozen=True)
+class DequantizingFeed:
+    share: Share
+    weights: Weights
+    image: Image
+    dtype: DType
+    is_direct = False
+
+    @property
+    def _depth(self) -> int:
+        return self.image.row_bytes // self.dtype.size
+
+    @property
+    def _per_thread(self) -> int:
+        return self.image.rows * self._depth // self.share.threads
+
+    @property
+    def _run(self) -> int:
+        return min(RUN, self._depth, self._per_thread & -self._per_thread)
+
+    @property
+    def transfers(self) -> int:
+        return self._per_thread // self._run
+
+    def _place_of(self, turn: Value | int, run: int) -> tuple[Value, Value]:
+        return divide((self.share.thread + turn * self.share.threads) * run, self._depth)
+
+    def fetch(self, transfer: int, slab: Slab, stage: Value) -> list[Value]:
+        """Past the end of K the row's last codes come again, and meet zeros of x."""
+        weights, (row, k) = self.weights, self._place_of(transfer, self._run)
+        place = weights.row_start(row) + smaller(slab.start + k, weights.k - self._run)
+        return [*weights.load_codes(place, self._run), *weights.load_scale(place)]
+
+    def place(self, transfer: int, fetched: list[Value], stage: Value) -> None:
+        codes, stored = fetched[: self._run // WORD], fetched[self._run // WORD :]
+        scales = [self.weights.scale(stored)] * WORD
+        values = [value for word in codes for value in self.weights.dequantize(word, scales, self.dtype)]
+        self._store(values, stage, *self._place_of(transfer, self._run))
+
+    def gather(self, slab: Slab, stage: Value) -> None:
+        code, weights = self.share.code, self.weights
+
+        def fill(turn: Value, _: Groups) -> None:
+            row, k = self._place_of(turn, WORD)
+
+            def dequantize() -> list[Value]:
+                word, scales = weights.loose(weights.load_loose(weights.row_start(row), slab.start + k))
+                return weights.dequantize(word, scales, self.dtype)
+
+            zeros = [code.number(0)] * (WORD * self.dtype.size // 4)
+            self._store(code.when(slab.start + k < weights.k, dequantize, lambda: zeros), stage, row, k)
+
+        code.loop(self._per_thread // WORD, fill)
+
+    def _store(self, values: Sequence[Value], stage: Value, row: Value, k: Value) -> None:
+        code = self.share.code
+        for i in range(0, len(values), 4):
+            code.store(code.vector(values[i : i + 4]), self.image.at(code, stage, row, k * self.dtype.size, 0, 4 * i), CHUNK)
