@@ -16,7 +16,7 @@ class Body:
 
     def emit(self, operation: str, result_type: str) -> "Value":
         if operation not in self._written:
-            stem = re.split(r"[ [(]", operation, maxsplit=1)[0].rpartition(".")[2]
+            stem = re.split(r"[ [(]", operation, maxsplit=1)[0].rpartition(".")[2].lstrip("0123456789")
             self._written[operation] = Value(self, f"%{stem}_{len(self.lines)}", result_type)
             self.lines.append(f"{self._written[operation].name} = {operation}")
         return self._written[operation]
