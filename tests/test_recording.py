@@ -81,3 +81,14 @@ def test_a_program_that_runs_no_kernel_leaves_the_list_alone(tmp_path):
     (listed := tmp_path / "kernels.toml").write_text("mine")
     done = run("-m", "wavesmith", "record", "-o", listed, program, cache=tmp_path)
     assert done.returncode == 1 and "no kernel has run" in done.stderr and listed.read_text() == "mine"
+
+
+def test_variants_that_differ_only_in_caching_are_both_kept(tmp_path):
+    (listed := tmp_path / "k.toml").write_text(
+        '[kernels.k]\nexpr="a * b"\ndtype="f32"\nviews=["3d: stream cached stream"]'
+    )
+    assert main(["compile", str(listed), "-q", "--target", "gfx942", "-o", str(tmp_path / "k.wsb")]) == 0
+    device, x = ws.SimulatedDevice("gfx942"), np.arange(4 * 3 * 64, dtype="f4").reshape(4, 3, 64)
+    for a, b, variant in ((x, x[0, :, :], "broadcast_3d"), (x[0], x, "rows_3d")):
+        assert (ws.load(tmp_path / "k.wsb", device)["k"](a, b) == a * b).all()
+        assert [name for name, _ in device.launches] == [variant]

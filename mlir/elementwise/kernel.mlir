@@ -4,7 +4,8 @@
 // Each array arrives as memory that starts on a 64-byte boundary, with an offset and strides in elements.
 // Those are 32 bits wide: the caller splits a larger problem into several calls.
 
-stream.executable private @${name}_code {
+// The attribute keeps IREE from merging variants that only their schedules tell apart.
+stream.executable private @${name}_code attributes {wavesmith.variant = "${name}"} {
   stream.executable.export public @${name} workgroups(%iterations: index) -> (index, index, index) {
     %x, %y, %z = iree_tensor_ext.dispatch.workgroup_count_from_slice(%iterations)
     stream.return %x, %y, %z : index, index, index
