@@ -1,4 +1,4 @@
-// How a matrix product runs on a GPU. docs/gemm.md lists the parameters.
+// How a matrix product runs. docs/gemm.md lists the parameters.
 // The contraction and its epilogue give way to the tile program that the schedule's numbers describe.
 !op = !transform.any_op
 !param = !transform.any_param

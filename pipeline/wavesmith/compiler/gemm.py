@@ -24,7 +24,7 @@ def compile_gemm(
 
     def build(variant: Variant) -> Bundle:
         payload = Payload(variant.name, spec, variant.facts, target)
-        shipped = shipped_script("gemm_cpu" if target.driver == "cpu" else "gemm")
+        shipped = shipped_script("gemm")
         assignments = [
             Assignment(
                 each.name, script or shipped, ScheduledDispatch(payload, each, variant.schedule, variant.is_chosen)

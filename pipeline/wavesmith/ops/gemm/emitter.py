@@ -170,9 +170,16 @@ class Emitter(Body):
         return self._close(header, f"scf.if {condition.name}", results)
 
     def loop(
-        self, stop: Value | int, body: Callable[[Value, Groups], Groups | None], carried: Sequence[list[Value]] = ()
+        self,
+        stop: Value | int,
+        body: Callable[[Value, Groups], Groups | None],
+        carried: Sequence[list[Value]] = (),
+        lanes: int = 1,
     ) -> Groups:
-        """Counts from 0, and is never unrolled. `body` takes the count and the carried values, and gives the next."""
+        """Counts from 0, and is never unrolled. `body` takes the count and the carried values, and gives the next.
+
+        With `lanes`, LLVM runs that many counts at once in a CPU's vectors.
+        """
         bounds = [self.number(each).name for each in (0, stop, 1)]
         header, initial = self._reserve_line(), [value for group in carried for value in group]
         count = Value(self, f"%count_{header}", "i32")
@@ -188,7 +195,8 @@ class Emitter(Body):
             pairs and f" iter_args({pairs})"
         )
         results = self._close(header, opening, initial, " : i32")
-        self.lines[-1] += " {loop_annotation = #llvm.loop_annotation<unroll = <disable = true>>}"
+        wide = f"vectorize = <disable = false, width = {lanes} : i32>, interleave = <count = 1 : i32>, " * (lanes > 1)
+        self.lines[-1] += f" {{loop_annotation = #llvm.loop_annotation<{wide}unroll = <disable = true>>}}"
         return grouped(results)
 
     def _reserve_line(self) -> int:

@@ -105,14 +105,14 @@ def apply_epilogue(
     return to_storage(lower(result, {**inputs, PRODUCT: total}, total.body, target), result.dtype)
 
 
-def _decode_fp4(code: Value) -> Value:
+def decode_fp4(code: Value) -> Value:
     magnitude = code & 7
     normal = ((magnitude << 22) + (126 << 23)).reinterpret()
     value = where(magnitude < 2, magnitude.to("sitofp", "f32") * 0.5, normal)
     return (value.reinterpret() | ((code & 8) << 28)).reinterpret()
 
 
-def _decode_scale(stored: Value) -> Value:
+def decode_scale(stored: Value) -> Value:
     """E8M0: a bare exponent, in which 255 is NaN."""
     code = stored.to("extui", "i32")
     return where(code.equals(0), 1 << 22, where(code.equals(255), -1, code << 23)).reinterpret()
@@ -221,7 +221,7 @@ class Payload:
             term = stored[0]
         elif self.spec.mx == "mxfp4":
             a, b = (each.to("extui", "i32") for each in stored[:2])
-            term = _decode_fp4(a) * _decode_fp4(b) + _decode_fp4(a >> 4) * _decode_fp4(b >> 4)
+            term = decode_fp4(a) * decode_fp4(b) + decode_fp4(a >> 4) * decode_fp4(b >> 4)
         else:
             a, b = (
                 convert(from_storage(value, array.dtype), array.dtype, sums)
@@ -229,7 +229,7 @@ class Payload:
             )
             term = a * b
         if len(stored) == 4:
-            term *= _decode_scale(stored[2]) * _decode_scale(stored[3])
+            term *= decode_scale(stored[2]) * decode_scale(stored[3])
         return body.lines, (Value(body, "%sum", sums.mlir) + term).name
 
     def _epilogue(self, dispatch: Dispatch) -> tuple[list[str], str]:

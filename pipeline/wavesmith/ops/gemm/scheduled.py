@@ -11,6 +11,7 @@ from wavesmith.errors import CompileError, SpecError
 from wavesmith.isa.summary import CodeSummary
 from wavesmith.ops.expression.values import Value
 from wavesmith.ops.gemm import finish
+from wavesmith.ops.gemm.cpu_program import CpuProgram
 from wavesmith.ops.gemm.emitter import Emitter
 from wavesmith.ops.gemm.payload import Array, Dispatch, Payload
 from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix, Product
@@ -55,8 +56,9 @@ class ScheduledDispatch:
             name.upper(): str(value).lower() for name, value in self.schedule.numbers().items() if name != "order"
         }
         if target.driver == "cpu":
-            return numbers
-        threads = finish.THREADS if self.dispatch.kind == "finish" else self.tiling.threads
+            threads = 1
+        else:
+            threads = finish.THREADS if self.dispatch.kind == "finish" else self.tiling.threads
         return numbers | {"THREADS": str(threads), "WAVE": str(target.wave_size), "TILE_PROGRAM": self._program(target)}
 
     def _program(self, target: Target) -> str:
@@ -81,12 +83,16 @@ class ScheduledDispatch:
         else:
             a, b, *scales = (matrix(array, array.dimensions[1], array.dimensions[-1]) for array in dispatch.factors)
             k = first.size("k") * first.size("block") if scales else first.size("k")
-            TileProgram(code, self.tiling, m, n, k, batches).write(a, b, epilogue, scales)
+            if target.driver == "cpu":
+                product = self.payload.spec.product(self.payload.facts)
+                CpuProgram(code, self.schedule, product, m, n, k, batches).write(a, b, epilogue, scales)
+            else:
+                TileProgram(code, self.tiling, m, n, k, batches).write(a, b, epilogue, scales)
         arguments = [*(view.memory for view in views.values()), *scalars]
         return render("gemm/tile_program.mlir", arguments=arguments, lines=code.lines, out=dispatch.out)
 
     def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
-        if "TILE_PROGRAM" in parameters and self.dispatch.kind != "finish":
+        if "TILE_PROGRAM" in parameters and self.dispatch.kind != "finish" and target.driver != "cpu":
             yield from tile_promises(code, self.tiling)
 
     def lighter(self) -> "ScheduledDispatch":

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from wavesmith.bundle.gemm import ANY_LAYOUT, Facts, Size, best_fit
+from wavesmith.ops.gemm.cpu_program import check_cpu_schedule
 from wavesmith.ops.gemm.instructions import instructions_for
 from wavesmith.ops.gemm.product import CHUNK
 from wavesmith.ops.gemm.spec import Spec
@@ -39,7 +40,8 @@ def variant_of(
     m, n, k = sizes
     facts = Facts(layout, m, n, k // spec.product(Facts(layout)).values_per_element)
     if target.driver == "cpu":
-        return Variant(structs.replace(facts, plain_results=layout != ANY_LAYOUT), schedule)
+        check_cpu_schedule(schedule)
+        return Variant(facts, schedule)
     tiling = Tiling(schedule, spec.product(facts), target)
     # AMD's documents promise loads direct to LDS only from whole words.
     alignment = CHUNK if target.needs_aligned_vectors else 4 if schedule.direct_to_lds else 1
