@@ -156,13 +156,17 @@ def _check_names(family: str, numbers: Numbers, defaults: Numbers, source: str =
             raise SpecError(f"{name}{source} must be {_KINDS[type(defaults[name])]}, not {value!r}")
 
 
+def _tuned(family: str, target: Target, overrides: Overrides, kernel: Values | None) -> Values:
+    kind, kernel = ("program", overrides.dispatch) if overrides.dispatch else (family, kernel)
+    return next((each.schedule for each in overrides.recorded(target, kind) if each.kernel == kernel), {})
+
+
 def numbers_for(
     family: str, target: Target, overrides: Overrides, kernel: Values | None = None
 ) -> tuple[dict[str, Any], frozenset[str]]:
     """The numbers that apply, and the names of those that the user chose. `kernel` is as a record would name it."""
     defaults, chosen = _defaults(target.name, family), overrides.numbers(target, family)
-    kind, kernel = ("program", overrides.dispatch) if overrides.dispatch else (family, kernel)
-    tuned = next((each.schedule for each in overrides.recorded(target, kind) if each.kernel == kernel), {})
+    tuned = _tuned(family, target, overrides, kernel)
     _check_names(family, tuned, defaults, " in a tuning record")
     _check_names(family, chosen, defaults)
     return {**defaults, **tuned, **chosen}, frozenset(chosen)
@@ -192,11 +196,20 @@ def gemm_table(target: Target, overrides: Overrides) -> GemmTable:
     """A user's `tiles` replace the target's. A user's `shapes` do too, so that an entry can be taken away."""
     numbers, chosen = numbers_for("gemm", target, overrides)
     tiles, shapes = numbers.pop("tiles"), numbers.pop("shapes")
-    for name, entries in (("tiles", tiles), ("shapes", shapes)):
+    recorded = [
+        {**{key: value for key, value in each.kernel.items() if key != "type"}, **each.schedule}
+        | {"types": [each.kernel.get("type")]}
+        for each in overrides.recorded(target, "gemm")
+        if each.schedule
+    ]
+    for kind, place, entries in (("tiles", "", tiles), ("shapes", "", shapes), ("shapes", "a tuning record", recorded)):
         for entry in entries:
-            check_gemm_entry(name, entry)
-            _check_names("gemm", {k: v for k, v in entry.items() if k not in MATCHING_KEYS}, numbers, f" in {name}")
-    return GemmTable(numbers, tiles, shapes, {name: numbers[name] for name in chosen if name in numbers})
+            check_gemm_entry(kind, entry)
+            own = {name: value for name, value in entry.items() if name not in MATCHING_KEYS}
+            _check_names("gemm", own, numbers, f" in {place or kind}")
+    # A record for one dispatch of a program must win over the tiles, as the user's numbers do.
+    named = [*chosen, *_tuned("gemm", target, overrides, None)]
+    return GemmTable(numbers, tiles, shapes, {name: numbers[name] for name in named if name in numbers}, recorded)
 
 
 def overrides_from(

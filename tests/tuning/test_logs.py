@@ -27,10 +27,10 @@ def read_text(tmp_path):
 def test_hipblaslt_is_column_major_and_its_repeats_are_merged():
     shapes, skipped, tally = read(SAMPLES / "hipblaslt.log")
     assert shapes == [
-        ("bf16", "bf16", "bf16", "NT", 16, 4096, 14336, 1, 3),
-        ("bf16", "bf16", "bf16", "NN", 3072, 3264, 1536, 1, 2),
-        ("bf16", "bf16", "bf16", "NT", 512, 6144, 4096, 1, 1),
-        ("f16", "f16", "f16", "NT", 512, 512, 128, 32, 1),
+        ("bf16", "bf16", "bf16", "nt", 16, 4096, 14336, 1, 3),
+        ("bf16", "bf16", "bf16", "nn", 3072, 3264, 1536, 1, 2),
+        ("bf16", "bf16", "bf16", "nt", 512, 6144, 4096, 1, 1),
+        ("f16", "f16", "f16", "nt", 512, 512, 128, 32, 1),
     ]
     assert skipped == {"it is not a hipblaslt-bench command": 1, "wavesmith has no GEMM of 'f6_r'": 1}
     assert tally.skipped["wavesmith has no GEMM of 'f6_r'"].first.endswith("hipblaslt.log:9")
@@ -39,10 +39,10 @@ def test_hipblaslt_is_column_major_and_its_repeats_are_merged():
 def test_tunableop_is_column_major():
     shapes, skipped, _ = read(SAMPLES / "tunableop.csv")
     assert sorted(shapes) == [
-        ("bf16", "bf16", "bf16", "NN", 3072, 3264, 1536, 1, 1),
-        ("bf16", "bf16", "bf16", "NT", 512, 6144, 4096, 1, 1),
-        ("f16", "f16", "f16", "NT", 512, 512, 128, 32, 1),
-        ("f8e4m3fnuz", "f8e4m3fnuz", "bf16", "NT", 64, 4096, 4096, 1, 1),
+        ("bf16", "bf16", "bf16", "nn", 3072, 3264, 1536, 1, 1),
+        ("bf16", "bf16", "bf16", "nt", 512, 6144, 4096, 1, 1),
+        ("f16", "f16", "f16", "nt", 512, 512, 128, 32, 1),
+        ("f8e4m3fnuz", "f8e4m3fnuz", "bf16", "nt", 64, 4096, 4096, 1, 1),
     ]
     assert skipped == {"it is a Validator line": 2}
 
@@ -54,12 +54,12 @@ def test_the_plain_sample_gives_the_logs_own_shapes():
 @pytest.mark.parametrize(
     "line, shape",
     [
-        (f"[rank0] /opt/rocm/bin/{LOGGED}", ("bf16", "bf16", "bf16", "NN", 3072, 3264, 1536, 1, 1)),
-        (f"     12 {LOGGED}", ("bf16", "bf16", "bf16", "NN", 3072, 3264, 1536, 1, 12)),
-        (LOGGED.replace("--a_type bf16_r", "--a_type bf8_r"), ("bf16", "f8e5m2", "bf16", "NN", 3072, 3264, 1536, 1, 1)),
-        ("hipblaslt-bench -k 3 --sizen=2 -m 1 -r f32_r --transB T -v", ("f32", "f32", "f32", "TN", 2, 1, 3, 1, 1)),
-        ("GemmTunableOp_float_NT,nt_1_2_3,Default,0.5", ("f32", "f32", "f32", "TN", 2, 1, 3, 1, 1)),
-        ('"GemmTunableOp_Half_TN";"tn_1_2_3_ld_3_3_1"', ("f16", "f16", "f16", "NT", 2, 1, 3, 1, 1)),
+        (f"[rank0] /opt/rocm/bin/{LOGGED}", ("bf16", "bf16", "bf16", "nn", 3072, 3264, 1536, 1, 1)),
+        (f"     12 {LOGGED}", ("bf16", "bf16", "bf16", "nn", 3072, 3264, 1536, 1, 12)),
+        (LOGGED.replace("--a_type bf16_r", "--a_type bf8_r"), ("bf16", "f8e5m2", "bf16", "nn", 3072, 3264, 1536, 1, 1)),
+        ("hipblaslt-bench -k 3 --sizen=2 -m 1 -r f32_r --transB T -v", ("f32", "f32", "f32", "tn", 2, 1, 3, 1, 1)),
+        ("GemmTunableOp_float_NT,nt_1_2_3,Default,0.5", ("f32", "f32", "f32", "tn", 2, 1, 3, 1, 1)),
+        ('"GemmTunableOp_Half_TN";"tn_1_2_3_ld_3_3_1"', ("f16", "f16", "f16", "nt", 2, 1, 3, 1, 1)),
     ],
 )
 def test_other_spellings_of_a_logged_call(read_text, line, shape):
@@ -79,7 +79,7 @@ def test_other_spellings_of_a_logged_call(read_text, line, shape):
     ],
 )
 def test_tables_as_people_save_them(read_text, text):
-    assert read_text(text)[0] == [("bf16", "bf16", "bf16", "NN", 16, 4096, 1024, 1, 2)]
+    assert read_text(text)[0] == [("bf16", "bf16", "bf16", "nn", 16, 4096, 1024, 1, 2)]
 
 
 @pytest.mark.parametrize(

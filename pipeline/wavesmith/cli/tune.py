@@ -19,7 +19,7 @@ from wavesmith.tuning import cluster, packing
 from wavesmith.tuning.isolation import Child
 from wavesmith.tuning.jobs import Job
 from wavesmith.tuning.journal import Journal
-from wavesmith.tuning.problem import show
+from wavesmith.tuning.problem import show, space_of
 from wavesmith.tuning.search import Outcome, Settings
 from wavesmith.tuning.session import LocalRunner, Runner, Session, open_device
 
@@ -158,8 +158,14 @@ def _pack(jobs: Sequence[Job], output: Path) -> int:
 
 def _ranking(job: Job) -> str:
     order = sorted(range(len(job.candidates)), key=lambda number: job.candidates[number].estimate)
+    explain = getattr(space_of(job.problem.family), "explain", lambda *_: "")
     rows = [
-        (f"{job.candidates[number].estimate * 1e6:.1f} us", show(job.numbers(number), job.default)) for number in order
+        (
+            f"{job.candidates[number].estimate * 1e6:.1f} us",
+            explain(job.problem, job.numbers(number), job.target),
+            show(job.numbers(number), job.default),
+        )
+        for number in order
     ]
     return (
         f"{job.problem.name} ({job.problem.work}) on {job.target.name}: estimates for {len(rows)} of {job.legal}\n"

@@ -6,11 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from wavesmith.bundle.gemm import LAYOUTS
 from wavesmith.cli.text import assignments, items, literal
+from wavesmith.dtypes import find_dtype
 from wavesmith.errors import SpecError, suggest
 from wavesmith.kernel_list import Entry, read_entry, read_kernel_list
+from wavesmith.schedules import Overrides
 from wavesmith.targets import Target
 from wavesmith.tuning import sources
+from wavesmith.tuning.logs import table
+from wavesmith.tuning.logs.shapes import Shape
 from wavesmith.tuning.problem import Problem, Sizes
 
 _PROGRAMS = (".mlir", ".mlirbc")
@@ -24,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtype", default="bf16", help="for --expr, --shape and rows that name none (default: %(default)s)")
     add("--size", action="append", default=[], metavar="[NAME=]N", help="elements to time on, or a program's size")
     add("--top", type=int, default=32, metavar="N", help="a log's N heaviest shapes (default: %(default)s)")
+    add("--layout", choices=LAYOUTS, default="nn", help="for --shape and rows that name none; a linear layer is nt")
+    add("--schedule", type=Path, metavar="FILE", help="hold the numbers of a TOML file fixed")
     add("--set", action="append", default=[], metavar="NUMBER=VALUE", help="hold a number fixed")
 
 
@@ -51,15 +58,26 @@ def _entries(options: argparse.Namespace, paths: Sequence[Path]) -> list[Entry]:
             entries.append(read_entry(re.sub(r"\W", "_", path.stem)[:100], {"file": str(path)}, Path()))
     if options.expr is not None:
         entries.append(read_entry("expression", {"expr": options.expr, "dtype": options.dtype}, Path()))
-    fixed = {name: literal(text) for name, text in assignments(options.set, "--set").items()}
-    return [replace(entry, overrides=entry.overrides.with_numbers(fixed)) for entry in entries]
+    return entries
+
+
+def _fixed(options: argparse.Namespace) -> Overrides:
+    overrides = Overrides().with_file(options.schedule) if options.schedule else Overrides()
+    return overrides.with_numbers({name: literal(text) for name, text in assignments(options.set, "--set").items()})
 
 
 def problems(
     options: argparse.Namespace, paths: Sequence[Path], target: Target, warn: Callable[[str], None], may_be_empty: bool
 ) -> list[Problem]:
-    sizes, entries, only = _sizes(options), _entries(options, paths), items(options.only)
+    sizes, fixed, only = _sizes(options), _fixed(options), items(options.only)
+    entries = [replace(entry, overrides=entry.overrides.then(fixed)) for entry in _entries(options, paths)]
     found = list(sources.of_entries(entries, target, sizes, warn))
+    usual = table.operands_of(find_dtype(options.dtype).name, "", options.layout)
+    logs = [path for path in paths if path.suffix.lower() not in (".toml", *_PROGRAMS)]
+    shapes = sources.heaviest_in(logs, options.top, usual, warn) if logs else []
+    if not any(entry.family == "gemm" for entry in entries):
+        shapes += [Shape(usual, *shape, 1, 1) for shape in sizes.shapes]
+    found += sources.sharing_alike(sources.of_shapes(shapes, target, fixed, warn))
     names = [problem.name for problem in found]
     for name in only:
         if not any(name in (each, *each.split(":")) for each in names):

@@ -35,5 +35,9 @@ def of_select(spec: select.Spec) -> Values:
     return {name: value for name, value in key.items() if value}
 
 
+def of_gemm(type_name: str, layout: str, m: int, n: int, k: int) -> Values:
+    return {"type": type_name, "layout": layout, "m": m, "n": n, "k": k}
+
+
 def of_dispatch(program: str, dispatch: str) -> Values:
     return {"program": program, "dispatch": dispatch}

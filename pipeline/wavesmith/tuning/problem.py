@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from msgspec import Struct
 
-from wavesmith.bundle.manifest import FAMILIES, Bundle
+from wavesmith.bundle.manifest import Bundle
 from wavesmith.compiler.iree import Options
-from wavesmith.errors import BundleError, SpecError
+from wavesmith.errors import SpecError
 from wavesmith.kernel_list import Entry
 from wavesmith.records import Values
 from wavesmith.schedules import Overrides
@@ -19,8 +19,13 @@ from wavesmith.targets import Target
 if TYPE_CHECKING:
     from wavesmith.tuning.places import Place
 
+_TUNED = ("elementwise", "select", "quantize", "gemm", "program")
 Kernel = Callable[..., Any]
 Work = Callable[[], object]
+
+
+class Untunable(SpecError):
+    """A valid kernel that no record could serve."""
 
 
 class Problem(Struct, frozen=True):
@@ -29,7 +34,7 @@ class Problem(Struct, frozen=True):
     kernel: Values  # as its record names it
     entry: dict[str, Any]  # what to compile. Problems with equal entries share their compiled candidates.
     sizes: dict[str, int]  # what to time it on
-    fixed: Values = {}  # numbers that the user set
+    fixed: dict[str, Any] = {}  # numbers that the user set
     weight: float = 1  # its share of the budget
 
     @property
@@ -87,8 +92,8 @@ class Space(Protocol):
 
 
 def space_of(family: str) -> Space:
-    if family not in FAMILIES:
-        raise BundleError(f"this wavesmith cannot tune {family!r} kernels; upgrade it")
+    if family not in _TUNED:
+        raise Untunable(f"{family} kernels are not tuned")
     return cast(Space, importlib.import_module(f"wavesmith.tuning.spaces.{family}"))
 
 
@@ -114,4 +119,4 @@ def ranked(problem: Problem, target: Target) -> list[Candidate]:
 def show(numbers: Values, beside: Values) -> str:
     """Those that differ, as --set takes them."""
     differing = {name: value for name, value in numbers.items() if beside.get(name) != value}
-    return ",".join(f"{name}={str(value).lower()}" for name, value in differing.items()) or "the default"
+    return ",".join(f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in differing.items()) or "the default"

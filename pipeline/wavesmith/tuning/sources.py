@@ -1,14 +1,22 @@
 """The problems in what a user brings: kernel lists, MLIR files and logs."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from msgspec import structs
 
+from wavesmith.bundle.gemm import Size
+from wavesmith.dtypes import DTYPES
 from wavesmith.errors import SpecError
 from wavesmith.kernel_list import Entry
+from wavesmith.ops.gemm.spec import Spec
+from wavesmith.schedules import Overrides
 from wavesmith.targets import Target
 from wavesmith.tuning.journal import key_of
-from wavesmith.tuning.problem import Problem, Sizes, space_of
+from wavesmith.tuning.logs import read_log
+from wavesmith.tuning.logs.shapes import Operands, Shape, Tally
+from wavesmith.tuning.problem import Problem, Sizes, Untunable, space_of
+from wavesmith.tuning.spaces import gemm
 
 Say = Callable[[str], None]
 
@@ -17,9 +25,9 @@ def of_entries(entries: Iterable[Entry], target: Target, sizes: Sizes, warn: Say
     for entry in entries:
         try:
             if entry.overrides.script:
-                raise SpecError("it brings a transform script of its own")
+                raise Untunable("it brings a transform script of its own")
             yield from space_of(entry.family).problems(entry, target, sizes)
-        except SpecError as error:
+        except Untunable as error:
             warn(f"left out {entry.name}: {error}")
 
 
@@ -31,3 +39,37 @@ def distinct(problems: Iterable[Problem]) -> list[Problem]:
         first = found.get(key)
         found[key] = structs.replace(first, weight=first.weight + problem.weight) if first else problem
     return list(found.values())
+
+
+def of_shapes(shapes: Iterable[Shape], target: Target, overrides: Overrides, warn: Say) -> Iterator[Problem]:
+    for shape in shapes:
+        (a, b, out, layout), size = shape.operands, Size(shape.m, shape.n, shape.k, shape.batch)
+        try:
+            spec = Spec("matmul", DTYPES[a], DTYPES[b], out=DTYPES[out])
+            problem = gemm.problem_for(spec, layout, size, target, overrides)
+        except SpecError as error:
+            warn(f"left out {size.m}x{size.n}x{size.k}-{a}-{layout}, with {shape.calls:,} calls: {error}")
+        else:
+            yield structs.replace(problem, weight=shape.weight)
+
+
+def heaviest_in(logs: Sequence[Path], count: int, usual: Operands, warn: Say) -> list[Shape]:
+    tally = Tally()
+    for path in logs:
+        read_log(path, tally, usual)
+    shapes, total = tally.heaviest(count)
+    share = sum(shape.weight for shape in shapes) / total
+    rest = f"; the {len(shapes)} heaviest are {share:.1%} of the work (see --top)" if len(shapes) < len(tally) else ""
+    warn(f"{tally.used_lines:,} lines gave {len(tally):,} shapes{rest}")
+    for reason, skipped in tally.skipped.items():
+        warn(f"  {skipped.lines:,} not used, the first at {skipped.first}: {reason}")
+    for note in tally.notes:
+        warn(f"  {note}")
+    return shapes
+
+
+def sharing_alike(problems: Iterable[Problem]) -> list[Problem]:
+    """With weights whose mean is 1, as a listed kernel's is."""
+    listed = list(problems)
+    total = sum(problem.weight for problem in listed)
+    return [structs.replace(problem, weight=problem.weight * len(listed) / total) for problem in listed]

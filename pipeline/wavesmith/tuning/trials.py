@@ -58,7 +58,7 @@ class Trials:
         self._place.release()
 
     def admit(self, number: int, bundle: Bundle, numbers: Values) -> None:
-        """Check a candidate, and get ready to time it. Number 0 is the default, which must come first."""
+        """Check a candidate, and get ready to time it. Number 0 is the default."""
         place = self._place
         spilled = place.spilled_bytes(bundle)
         if number == 0:

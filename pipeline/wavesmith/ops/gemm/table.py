@@ -42,6 +42,7 @@ class GemmTable:
     tiles: Sequence[Mapping[str, Any]]
     shapes: Sequence[Mapping[str, Any]]
     chosen: Mapping[str, Any]  # the user's, which win over every entry
+    recorded: Sequence[Mapping[str, Any]] = ()  # more shapes, from tuning records, which come first
 
     def _schedule(self, entry: Mapping[str, Any]) -> Schedule:
         return Schedule(**{**self.usual, **{k: v for k, v in entry.items() if k not in MATCHING_KEYS}, **self.chosen})
@@ -68,7 +69,7 @@ class GemmTable:
         """By M, N and K. An M of 0 stands for any. The first entry for a shape wins."""
         if self.is_shaped_by_user:
             return {}
-        entries = [entry for entry in reversed(self.shapes) if self._applies(entry, type_name, layout)]
+        entries = [entry for entry in [*self.recorded, *self.shapes][::-1] if self._applies(entry, type_name, layout)]
         found = {(entry.get("m", 0), entry["n"], entry["k"]): self._schedule(entry) for entry in entries}
         return dict(sorted(found.items(), key=lambda item: item[0][0] == 0))
 

@@ -58,9 +58,10 @@ def variant_of(
 
 
 def exact_variants(spec: Spec, target: Target, table: GemmTable, layout: str) -> list[Variant]:
-    """The table's shapes that the spec leaves possible."""
+    """The table's shapes that the spec leaves possible. A record's tile may give way to a heavy epilogue."""
+    recorded = replace(table, shapes=()).exact(spec.type_name, layout)
     return [
-        variant_of(spec, target, schedule, layout, sizes)
+        variant_of(spec, target, schedule, layout, sizes, is_chosen=sizes not in recorded)
         for sizes, schedule in table.exact(spec.type_name, layout).items()
         if all(not fixed or size in (0, fixed) for fixed, size in zip((spec.m, spec.n, spec.k), sizes, strict=True))
     ]

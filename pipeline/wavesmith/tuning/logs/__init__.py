@@ -7,12 +7,13 @@ from typing import TextIO
 
 from wavesmith.errors import SpecError
 from wavesmith.tuning.logs import hipblaslt, table, tunableop
-from wavesmith.tuning.logs.shapes import Call, Skipped, Tally, Unusable
+from wavesmith.tuning.logs.shapes import Call, Operands, Skipped, Tally, Unusable
 
+_USUAL = Operands("bf16", "bf16", "bf16", "nn")  # for the rows of a table that do not say
 _BATCH_BYTES = 2**21  # of lines whose repeats are merged before any is parsed
 
 
-def _reader_for(file: TextIO, path: Path, tally: Tally, dtype: str) -> Callable[[str], Call]:
+def _reader_for(file: TextIO, path: Path, tally: Tally, usual: Operands) -> Callable[[str], Call]:
     """By the first line that shows a format. A log may hold any amount of other output before it."""
     header = None
     for line in file:
@@ -23,7 +24,7 @@ def _reader_for(file: TextIO, path: Path, tally: Tally, dtype: str) -> Callable[
         if header := table.header_of(line):
             break
     try:
-        plain = table.Table(header, dtype)
+        plain = table.Table(header, usual)
     except SpecError as error:
         raise SpecError(f"{path}: {error}") from None
     if plain.ignored:
@@ -31,12 +32,12 @@ def _reader_for(file: TextIO, path: Path, tally: Tally, dtype: str) -> Callable[
     return plain.read_line
 
 
-def read_log(path: Path, tally: Tally, dtype: str = "bf16") -> None:
+def read_log(path: Path, tally: Tally, usual: Operands = _USUAL) -> None:
     """Every line that is not blank adds to the tally's shapes or to its skipped lines."""
     used_before = tally.used_lines
     # A log shares its stream with whatever else the program prints, which need not be UTF-8.
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        read_line = _reader_for(file, path, tally, dtype)
+        read_line = _reader_for(file, path, tally, usual)
         file.seek(0)
         start = 1
         while lines := file.readlines(_BATCH_BYTES):

@@ -66,4 +66,4 @@ def _describe(command: str) -> tuple[Operands, int]:
     if not re.fullmatch("[NT]{2}", layout):
         raise Unusable("--transA or --transB is not N or T")
     a, b, out = (_TYPES[name] for name in names)
-    return Operands(a, b, out, layout), _whole(flags.get("--batch_count", "1"))
+    return Operands(a, b, out, layout.lower()), _whole(flags.get("--batch_count", "1"))

@@ -21,7 +21,7 @@ class Operands(NamedTuple):
     a: str
     b: str
     out: str
-    layout: str  # row-major: N where a is stored [M, K] or b [K, N], and T where it is stored transposed
+    layout: str  # row-major: n where a is stored [M, K] or b [K, N], and t where it is stored transposed
 
 
 # What one line says: operands, M, N, K, the batch's length, and the number of calls.

@@ -54,11 +54,11 @@ def _whole(cell: str) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _operands(dtype: str, out_dtype: str, layout: str) -> Operands:
+def operands_of(dtype: str, out_dtype: str, layout: str) -> Operands:
     dtype, out_dtype, layout = (unicodedata.normalize("NFKC", cell).strip(" .") for cell in (dtype, out_dtype, layout))
-    layout = layout.strip().upper() or "NN"
-    if not re.fullmatch("[NT]{2}", layout):
-        raise Unusable("the layout is not NN, NT, TN or TT")
+    layout = layout.strip().lower()
+    if not re.fullmatch("[nt]{2}", layout):
+        raise Unusable("the layout is not nn, nt, tn or tt")
     try:
         given = find_dtype(dtype.strip())
         usual = "i32" if given.name == "i8" else "bf16" if given.is_fp8 else given.name
@@ -68,10 +68,9 @@ def _operands(dtype: str, out_dtype: str, layout: str) -> Operands:
 
 
 class Table:
-    def __init__(self, header: tuple[str, list[str]] | None, dtype: str) -> None:
-        """`dtype` is for rows that name none."""
+    def __init__(self, header: tuple[str, list[str]] | None, usual: Operands) -> None:
         self._delimiter, self._names = header or ("", ["m", "n", "k"])
-        self._dtype = dtype
+        self._usual = usual
         self._places = [self._names.index(name) if name in self._names else len(self._names) for name in _COLUMNS]
         self.ignored = [name for name in self._names if name and name not in _COLUMNS]
         if blas := [name for name in self.ignored if "trans" in name]:
@@ -98,4 +97,4 @@ class Table:
             if header_of(line):
                 raise Unusable("it is the header") from None
             raise
-        return _operands(dtype.strip() or self._dtype, out_dtype, layout), *sizes  # type: ignore[return-value]
+        return operands_of(dtype.strip() or self._usual.a, out_dtype, layout.strip() or self._usual.layout), *sizes  # type: ignore[return-value]

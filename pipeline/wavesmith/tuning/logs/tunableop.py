@@ -34,4 +34,4 @@ def _operands(op: str, types: str, layout: str) -> Operands:
     if len(names) not in (1, 3) or not _TYPES.keys() >= set(names):
         raise Unusable(f"wavesmith has no GEMM of {types[:60]!r}")
     b, a, out = (_TYPES[name] for name in (names * 3)[:3])
-    return Operands(a, b, out, layout[::-1])
+    return Operands(a, b, out, layout[::-1].lower())

@@ -1,0 +1,123 @@
+import os
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+import wavesmith as ws
+from building import ROOT
+from wavesmith import records
+from wavesmith.bundle.quantization import Spec
+from wavesmith.dtypes import BF16
+from wavesmith.errors import SpecError
+from wavesmith.ops.elementwise.spec import spec_from
+from wavesmith.runtime.loading import read_bundle
+from wavesmith.schedules import Overrides, elementwise_schedule, gemm_table, quantize_schedule
+from wavesmith.targets import TARGETS
+
+KEPT = ROOT / "tests" / "tuning" / "data" / "records-1.toml"
+GFX942 = TARGETS["gfx942"]
+X = np.arange(-500, 600, dtype=np.float32)
+
+
+def threads(overrides, expr="a * b - b", dtype="f32", target=GFX942):
+    return elementwise_schedule(target, overrides, spec_from({"expr": expr, "dtype": dtype})).threads
+
+
+def test_a_file_of_format_1_opens_whole(tmp_path):
+    kept = records.read(KEPT)
+    assert {record.family for record in kept} == {"elementwise", "select", "quantize", "gemm", "program"}
+    records.write(tmp_path / "again.toml", kept[::-1])
+    assert records.read(tmp_path / "again.toml") == kept
+
+
+def test_a_record_is_for_one_kernel_and_target_whatever_the_inputs_are_called():
+    tuned = Overrides().with_records(KEPT)
+    assert threads(tuned) == threads(tuned, "(left*right)-right") == 512
+    assert threads(tuned, "a * b - a") == threads(tuned, dtype="f16") == threads(tuned, target=TARGETS["gfx950"]) == 256
+
+
+def test_the_users_numbers_win_over_records_and_passed_records_over_the_environments(tmp_path, monkeypatch):
+    record = next(each for each in records.read(KEPT) if each.family == "elementwise")
+    records.write(tmp_path / "other.toml", [replace(record, schedule={"threads": 128})])
+    monkeypatch.setenv(records.VARIABLE, f"{KEPT}{os.pathsep}")
+    assert threads(Overrides()) == 512
+    assert threads(Overrides().with_file(tmp_path / "other.toml")) == 128
+    assert threads(Overrides().with_numbers({"threads": 64}).with_records(KEPT)) == 64
+    assert quantize_schedule(GFX942, Overrides(), Spec.of("quantize", "nf4", BF16, 64, False, False)).threads == 128
+
+
+def test_numbers_for_one_dispatch_reach_no_other():
+    overrides = Overrides().with_records(KEPT).with_numbers({"2:threads": 64}).with_numbers({"vector_bytes": 8})
+    found = [
+        elementwise_schedule(GFX942, overrides.for_dispatch("staged", f"main_dispatch_{number}", [str(number)]))
+        for number in range(3)
+    ]
+    assert [(each.threads, each.vector_bytes) for each in found] == [(256, 8), (1024, 8), (64, 8)]
+
+
+@pytest.mark.parametrize("how", ["argument", "environment"])
+def test_the_python_functions_launch_what_a_record_says(how, monkeypatch):
+    options = {"schedule": KEPT} if how == "argument" else {}
+    if how == "environment":
+        monkeypatch.setenv(records.VARIABLE, str(KEPT))
+    device = ws.SimulatedDevice("gfx942")
+
+    def waves():
+        return device.launches[-1][1].waves
+
+    np.testing.assert_array_equal(ws.elementwise("p * q - q", **options)(X, X, device=device), X * X - X)
+    assert waves() == 512 // 64
+    np.testing.assert_array_equal(ws.select(X, "x > 41", device=device, **options), X[X > 41])
+    assert waves() == 128 // 64
+
+
+def test_compile_takes_records_from_a_kernel_list(wavesmith, tmp_path):
+    text = f"records = '{KEPT}'\n[kernels.k]\nop = 'quantize'\nformat = 'nf4'\ndtype = 'bf16'\n"
+    (tmp_path / "k.toml").write_text(text)
+    assert wavesmith("compile", "k.toml", "-t", "gfx942", "-o", "k.wsb").status == 0
+    assert read_bundle(tmp_path / "k.wsb").manifest.modules[0].dispatches[0].block == (128, 1, 1)
+
+
+def test_merging_keeps_measurements_over_estimates_and_then_the_later(wavesmith, tmp_path):
+    first, second = [each for each in records.read(KEPT) if each.figures == "measured"][:2]
+    later = replace(first, date="2031-01-01T00:00:00Z", name='a "new"\none')
+    records.write(tmp_path / "a.toml", [later, replace(second, figures="estimated", date="2032-01-01T00:00:00Z")])
+    records.write(tmp_path / "b.toml", [first, second])
+    done = wavesmith("tune", "--merge", "a.toml", "b.toml", "-o", "all.toml")
+    assert "2 records; 2 gave way" in done.out
+    assert records.read(tmp_path / "all.toml") == (later, second)
+
+
+@pytest.mark.parametrize(
+    "old, new, message",
+    [
+        ("format = 1", "format = 2", "has format 2"),
+        ("format = 1", "", "not a file of tuning records"),
+        ('"gfx942"', '"gfx9420"', "record 1: unknown target"),
+        ("figures =", "figure =", "record 1: .*figure"),
+        ("threads = 512", "thread = 512", "'thread' in a tuning record; did you mean threads"),
+        ("threads = 512", 'threads = "512"', "in a tuning record must be a whole number"),
+    ],
+)
+def test_a_bad_record_is_refused(tmp_path, old, new, message):
+    (tmp_path / "r.toml").write_text(KEPT.read_text().replace(old, new, 1))
+    with pytest.raises(SpecError, match=message):
+        threads(Overrides().with_records(tmp_path / "r.toml"))
+
+
+def test_a_missing_file_in_the_environment_is_an_error(monkeypatch):
+    monkeypatch.setenv(records.VARIABLE, "nowhere.toml")
+    with pytest.raises(SpecError, match=r"nowhere\.toml, which WAVESMITH_RECORDS names"):
+        threads(Overrides())
+
+
+def test_a_gemm_record_serves_its_own_shape_with_any_epilogue():
+    random, device = np.random.default_rng(0), ws.SimulatedDevice("gfx942")
+    x, w = (random.integers(-2, 3, (rows, 128)).astype(BF16.numpy) for rows in (40, 96))
+    found = ws.linear(x, w, activation="relu", device=device, schedule=KEPT)
+    np.testing.assert_array_equal(found, np.maximum(x.astype("f4") @ w.astype("f4").T, 0).astype(BF16.numpy))
+    ((name, counters),) = device.launches
+    assert ("m40_n96_k128_32x32x64" in name, counters.workgroups) == (True, 6)
+    table = gemm_table(GFX942, Overrides().with_records(KEPT))
+    assert (40, 96, 128) not in {**table.exact("bf16", "nn"), **table.exact("f16", "nt")}
