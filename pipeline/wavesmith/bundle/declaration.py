@@ -26,15 +26,19 @@ def read_declaration(function: str, text: str) -> tuple[tuple[Parameter, ...], t
 def _parameters(function: str, text: str) -> tuple[Parameter, ...]:
     parameters = []
     for name, mlir_type, attributes in _PARAMETER.findall(text):
-        is_array = mlir_type.startswith("tensor<")
-        sizes, element = re.findall(r"^((?:[\d?]+x)*)(.*)", mlir_type[7:-1] if is_array else mlir_type)[0]
         output = re.search(r"iree\.abi\.output = (\d+)", attributes)
         result = int(output[1]) if output else None
-        if mlir_type == "!hal.buffer" and output:
-            parameters.append(Parameter(name, "u8", result=result))
-            continue
-        if element not in _TYPES:
-            raise BundleError(f"{function} takes or returns {mlir_type}, which wavesmith has no type for")
-        shape = tuple(f"{name}.{axis}" if size == "?" else int(size) for axis, size in enumerate(sizes.split("x")[:-1]))
-        parameters.append(Parameter(name, _TYPES[element], not is_array, shape if is_array else None, result))
+        is_storage = mlir_type == "!hal.buffer" and output
+        parameters.append(
+            Parameter(name, "u8", result=result) if is_storage else read_parameter(function, name, mlir_type, result)
+        )
     return tuple(parameters)
+
+
+def read_parameter(function: str, name: str, mlir_type: str, result: int | None = None) -> Parameter:
+    is_array = mlir_type.startswith("tensor<")
+    sizes, element = re.findall(r"^((?:[\d?]+x)*)(.*)", mlir_type[7:-1] if is_array else mlir_type)[0]
+    if element not in _TYPES:
+        raise BundleError(f"{function} takes or returns {mlir_type}, which wavesmith has no type for")
+    shape = tuple(f"{name}.{axis}" if size == "?" else int(size) for axis, size in enumerate(sizes.split("x")[:-1]))
+    return Parameter(name, _TYPES[element], not is_array, shape if is_array else None, result)

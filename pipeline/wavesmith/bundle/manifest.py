@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from wavesmith.bundle.plan import Plan
+from wavesmith.bundle.plan import Copy, Formula, Launch, Plan, Weight
 
-FORMAT = 1
+FORMAT = 2
 # Each has a module of its name in wavesmith.runtime and in wavesmith.families.
 FAMILIES = ("elementwise", "select", "quantize", "gemm", "program")
 
@@ -24,6 +24,7 @@ class Parameter(Struct, frozen=True, omit_defaults=True):
     shape: tuple[int | str, ...] | None = None
     result: int | None = None  # a program writes this result into this argument
     reads: tuple[str, ...] = ()  # the inputs that an elementwise result is computed from
+    is_updated: bool = False  # a program changes this argument in place, and does not return it
 
 
 class ViewGuard(Struct, frozen=True, tag="views"):
@@ -65,6 +66,10 @@ class Module(Struct, frozen=True, omit_defaults=True):
     dispatches: tuple[Dispatch, ...]
     code_objects: tuple[tuple[int, int], ...] = ()  # offset and length in the vmfb
     cpu_level: str = ""
+    constants: tuple[tuple[int, int], ...] = ()  # offset and length in the vmfb
+    parameters: tuple[Parameter, ...] = ()  # what it loads from a parameter file, each named SCOPE::KEY
+    weights: tuple[Weight, ...] = ()
+    setup: tuple[Launch | Copy, ...] = ()  # run once, before any plan; its buffers are the weights
 
 
 VMFB, ASSEMBLY, PAYLOAD, SCRIPT = ".vmfb", ".s", ".mlir", ".transform.mlir"
@@ -79,13 +84,14 @@ class Variant(Struct, frozen=True, omit_defaults=True):
     no_plan_reason: str = ""
 
 
-class Kernel(Struct, frozen=True):
+class Kernel(Struct, frozen=True, omit_defaults=True):
     name: str
     family: str
     definition: dict[str, Any]  # as kernels.toml would give it
     inputs: tuple[Parameter, ...]
     outputs: tuple[Parameter, ...]
     variants: tuple[Variant, ...]  # a call takes the first for its target whose guard holds
+    requires: tuple[Formula, ...] = ()  # of a program's arguments, beyond their shapes; none may be zero
 
 
 class Manifest(Struct, frozen=True):

@@ -15,7 +15,7 @@ Evaluator = Callable[[Sequence[Any]], int]
 
 
 class Place(Struct, frozen=True):
-    """Bytes into a buffer. Buffers are numbered: first the function's arguments, then the plan's allocations."""
+    """Bytes into a buffer. Buffers are numbered: the arguments, the plan's allocations, the module's weights."""
 
     buffer: int
     offset: Formula = 0
@@ -32,6 +32,20 @@ class Copy(Struct, frozen=True, tag="copy"):
     source: Place
     destination: Place
     length: Formula
+
+
+class Weight(Struct, frozen=True, omit_defaults=True):
+    """Memory that a module's plans share: a part of one of its constants, or of a named parameter."""
+
+    length: int
+    start: int = 0
+    constant: int | None = None
+    parameter: str = ""  # SCOPE::KEY
+
+    @property
+    def is_computed(self) -> bool:
+        """By the module's setup."""
+        return self.constant is None and not self.parameter
 
 
 class Result(Struct, frozen=True):
@@ -100,6 +114,27 @@ def evaluator(formula: Formula) -> Evaluator:
             operation, parts = OPERATIONS[name], [evaluator(operand) for operand in operands]
             return lambda arguments: operation(*[part(arguments) for part in parts])
     raise BundleError(f"a launch plan holds the unknown formula {formula!r:.60}")
+
+
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "eq": "==", "lts": "<", "ltu": "<", "and": "and", "or": "or"}
+_SYMBOLS |= {"divs": "/", "divu": "/", "floordivs": "/", "rems": "%", "remu": "%"}
+
+
+def spelled(formula: Formula, name_of: Callable[..., str], is_operand: bool = False) -> str:
+    """For people. `name_of` takes an argument's position and, for a size, the axis."""
+    match formula:
+        case ["argument" | "size", *place]:
+            return name_of(*place)
+        case ["xor", ["lts" | "ltu" | "eq" as test, a, b], 1]:
+            symbol, a, b = ("!=", a, b) if test == "eq" else ("<=", b, a)
+        case [str(name), a, b] if name in _SYMBOLS:
+            symbol = _SYMBOLS[name]
+        case [str(name), *operands]:
+            return f"{name}({', '.join(spelled(operand, name_of) for operand in operands)})"
+        case _:
+            return str(formula)
+    a, b = (spelled(each, name_of, symbol not in ("==", "!=", "<", "<=")) for each in (a, b))
+    return f"({a} {symbol} {b})" if is_operand else f"{a} {symbol} {b}"
 
 
 def arguments_of(formula: Formula) -> set[int]:

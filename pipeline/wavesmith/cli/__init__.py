@@ -15,6 +15,7 @@ _COMMANDS = (
     "inspect",
     "run",
     "verify",
+    "export",
     "quantize",
     "dequantize",
     "tune",

@@ -33,15 +33,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=float, default=iree.Options.timeout, help="seconds for each compile (default: %(default)s)")
     add("--keep-ir", type=Path, metavar="DIR", help="keep every stage's IR in DIR, also when a compile fails")
     add("-q", "--quiet", action="store_true", help="show no progress")
+    add_expression(parser)
+    add = parser.add_argument_group("schedules").add_argument
+    described = "such as vector_bytes=8; with a dispatch's name or number, for that dispatch of a program alone"
+    add("--set", action="append", default=[], metavar="[DISPATCH:]NUMBER=VALUE", help=described)
+    add(
+        "--records", action="append", default=[], type=Path, metavar="FILE", help="tuning records from `wavesmith tune`"
+    )
+    add("--schedule", type=Path, metavar="FILE", help="a TOML file of numbers")
+    add("--transform", type=Path, metavar="FILE", help="a transform script of your own")
+
+
+def add_expression(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("an expression in place of a file").add_argument
     add("--expr", help='such as "a * x + y"')
     add("--dtype", action="append", default=[], metavar="[NAME=]TYPE", help="the type of every array, or of one")
     add("--scalar", action="append", default=[], metavar="NAME[=KIND]", help="a scalar: float (default), int or bool")
     add("--broadcast", action="append", default=[], metavar="NAME=KIND", help="an array that is a row, column or item")
-    add = parser.add_argument_group("schedules").add_argument
-    add("--set", action="append", default=[], metavar="NUMBER=VALUE", help="such as vector_bytes=8")
-    add("--schedule", type=Path, metavar="FILE", help="a TOML file of numbers")
-    add("--transform", type=Path, metavar="FILE", help="a transform script of your own")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -50,7 +58,7 @@ def run(options: argparse.Namespace) -> None:
         raise SpecError("--target needs at least one target, and at most one kind of cpu")
     if options.jobs < 1 or not options.timeout > 0:
         raise SpecError("--jobs and --timeout must be positive")
-    entries, overrides = _entries(options), _overrides(options)
+    entries, overrides = read_entries(options), _overrides(options)
     jobs = [(entry, target, entry.overrides.then(overrides)) for entry in entries for target in targets]
     _check_destination(options, entries, len(jobs))
     iree.require_compiler()
@@ -75,7 +83,8 @@ def _is_vmfb(path: Path) -> bool:
     return path.suffix.lower() == VMFB
 
 
-def _entries(options: argparse.Namespace) -> list[Entry]:
+def read_entries(options: argparse.Namespace) -> list[Entry]:
+    """From `source`, `name`, `output` and what `add_expression` adds."""
     if (options.source is None) == (options.expr is None):
         raise SpecError("give either a file or --expr")
     if options.source and (options.dtype or options.scalar or options.broadcast):
@@ -102,6 +111,8 @@ def _entries(options: argparse.Namespace) -> list[Entry]:
 
 def _overrides(options: argparse.Namespace) -> Overrides:
     overrides = Overrides().with_file(options.schedule) if options.schedule else Overrides()
+    for path in options.records:
+        overrides = overrides.with_records(path)
     overrides = overrides.with_numbers(
         {name: literal(text) for name, text in assignments(options.set, "--set").items()}
     )

@@ -11,10 +11,13 @@ from typing import Any
 import msgspec
 
 from wavesmith.bundle.manifest import Bundle, Kernel, Parameter
+from wavesmith.cli.main_loop import main_loop_lines
 from wavesmith.cli.text import items, table
 from wavesmith.errors import BundleError
+from wavesmith.isa.main_loop import MainLoop
 from wavesmith.isa.summary import CodeSummary, MemoryAccess, split_functions, summarize
 from wavesmith.runtime.loading import Kernels, read_bundle
+from wavesmith.runtime.program import spell_requirement
 from wavesmith.targets import find_target
 
 
@@ -73,7 +76,15 @@ def _summaries(assembly: str, target: str) -> dict[str, CodeSummary]:
 
 def _counted(accesses: tuple[MemoryAccess, ...]) -> list[dict[str, Any]]:
     counts = sorted(Counter(accesses).items(), key=lambda item: (-item[0].width, not item[0].nontemporal))
-    return [{"bytes": access.width, "nontemporal": access.nontemporal, "count": count} for access, count in counts]
+    return [
+        {
+            "bytes": access.width,
+            "nontemporal": access.nontemporal,
+            "count": count,
+            **({"direct": True} if access.direct else {}),
+        }
+        for access, count in counts
+    ]
 
 
 def _report(bundle: Bundle, kernel: Kernel, targets: list[str]) -> dict[str, Any]:
@@ -91,7 +102,12 @@ def _report(bundle: Bundle, kernel: Kernel, targets: list[str]) -> dict[str, Any
                     "reason": dispatch.reason or None,
                 }
                 dispatches.append({"name": dispatch.name, **taken, **facts})
-            described = {"target": target, "vmfb": f"{module.name}.vmfb", "function": variant.function}
+            described: dict[str, Any] = {"target": target, "vmfb": f"{module.name}.vmfb", "function": variant.function}
+            if kernel.family == "program":
+                described |= {
+                    "parameters": msgspec.to_builtins(module.parameters),
+                    "no_plan_reason": variant.no_plan_reason or None,
+                }
             variants.append({**described, "guard": msgspec.to_builtins(variant.guard), "dispatches": dispatches})
     return {**msgspec.to_builtins(msgspec.structs.replace(kernel, variants=())), "variants": variants}
 
@@ -105,12 +121,18 @@ def _signature(parameters: tuple[Parameter, ...]) -> str:
 
 
 def _accesses(counted: list[dict[str, Any]]) -> str | None:
-    return ", ".join(f"{each['count']}x{each['bytes']}B{' nt' * each['nontemporal']}" for each in counted) or None
+    def shown(each: dict[str, Any]) -> str:
+        return f"{each['count']}x{each['bytes']}B{' nt' * each['nontemporal']}{' lds' * each.get('direct', False)}"
+
+    return ", ".join(map(shown, counted)) or None
 
 
 def _as_text(kernel: Kernel, report: dict[str, Any]) -> str:
     what = kernel.definition.get("expr") or kernel.definition.get("op") or kernel.family
     lines = [f"{kernel.name}: {what}", f"  ({_signature(kernel.inputs)}) -> ({_signature(kernel.outputs)})"]
+    lines += [f"  needs {spell_requirement(kernel, each):.200}" for each in kernel.requires]
+    if named := next((variant["parameters"] for variant in report["variants"] if variant.get("parameters")), None):
+        lines.append(f"  loads by name: {_signature(msgspec.convert(named, tuple[Parameter, ...]))}")
     for target in dict.fromkeys(variant["target"] for variant in report["variants"]):
         dispatches = {d["name"]: d for v in report["variants"] if v["target"] == target for d in v["dispatches"]}
         by_schedule: dict[str, list[str]] = {}
@@ -139,4 +161,8 @@ def _as_text(kernel: Kernel, report: dict[str, Any]) -> str:
             )
         lines += ["", table(rows, "  ") if dispatches else f"  {target}: no dispatch is described"]
         lines += [f"    {', '.join(names)}: {schedule}" for schedule, names in by_schedule.items()]
+        for name, each in dispatches.items():
+            lines += main_loop_lines(name, MainLoop(**each["main_loop"])) if each["main_loop"] else []
+        reasons = [each.get("no_plan_reason") for each in report["variants"] if each["target"] == target]
+        lines += [f"    no launch plan, because {reason}" for reason in reasons if reason]
     return "\n".join(lines)

@@ -30,17 +30,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", action="append", default=[], type=Path, help="a .npy for each result, or one .safetensors")
     add("-d", "--device", default="cpu", help="cpu (default), hip:N, cuda:N or sim:<gfx target>")
     add("--launcher", choices=LAUNCHERS, help="run through IREE's runtime, or launch directly from the plan")
+    add_parameters(parser)
     add("--stats", action="store_true", help="print the simulator's counters for each launch")
+
+
+def add_parameters(parser: argparse.ArgumentParser) -> None:
+    described = "a program's named weights: .irpa, .safetensors or .gguf; may be repeated"
+    parser.add_argument("-p", "--parameters", action="append", type=Path, metavar="FILE", help=described)
 
 
 def run(options: argparse.Namespace) -> None:
     device = find_device(options.device)
     if options.stats and not isinstance(device, SimulatedDevice):
         raise ArgumentError("--stats counts in the simulator; add a device such as --device sim:gfx942")
-    kernels = load(options.file, device)
+    kernels = load(options.file, device, options.parameters)
     kernel = kernels.describe(options.kernel)
     _check_outputs(options.output, len(kernel.outputs))
-    inputs = _read_inputs(options.inputs, [parameter for parameter in kernel.inputs if not is_storage(parameter)])
+    inputs = read_inputs(options.inputs, [parameter for parameter in kernel.inputs if not is_storage(parameter)])
     returned = kernels[options.kernel](**inputs, launcher=options.launcher)
     results = {
         parameter.name: np.asarray(result)
@@ -77,7 +83,7 @@ def _check_outputs(paths: Sequence[Path], count: int) -> None:
         raise ArgumentError(f"the kernel has {count} results; give a different -o for each, or one {SAFETENSORS} file")
 
 
-def _read_inputs(words: Sequence[str], parameters: Sequence[Parameter]) -> dict[str, Any]:
+def read_inputs(words: Sequence[str], parameters: Sequence[Parameter]) -> dict[str, Any]:
     by_name = {parameter.name: parameter for parameter in parameters}
     inputs: dict[str, Any] = {}
     unnamed = []

@@ -1,7 +1,7 @@
 """Run every kernel on its own target, at awkward sizes, against its reference."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,9 @@ import numpy as np
 from wavesmith import families
 from wavesmith.bundle.manifest import Bundle, Kernel
 from wavesmith.cli.inspect import add_selection, read_selection
-from wavesmith.errors import DeviceError, WavesmithError
+from wavesmith.cli.run import add_parameters, read_inputs
+from wavesmith.errors import ArgumentError, DeviceError, WavesmithError
+from wavesmith.families import program
 from wavesmith.runtime.devices import Device, SimulatedDevice, find_device, gpus
 from wavesmith.runtime.loading import Kernels
 from wavesmith.targets import find_target
@@ -19,19 +21,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_selection(parser)
     parser.add_argument("-d", "--device", help="only this device (default: a GPU of each target, else the simulator)")
     parser.add_argument("--seed", type=int, default=0, help="for the inputs and the simulator's scheduler")
+    add_parameters(parser)
+    add = parser.add_argument_group("a program, on arrays of your own").add_argument
+    add("--input", action="append", metavar="[NAME=]FILE", help="one for each input, in the forms that `run` takes")
+    add("--expected", action="append", metavar="[NAME=]FILE", help="one for each result (default: stock IREE's)")
+    add("--tolerance", type=float, help="relative, such as 1e-3 (default: from the types)")
+
+
+def _given(options: argparse.Namespace, kernels: list[Kernel]) -> program.Given:
+    if options.tolerance is not None and not 0 < options.tolerance < 1:
+        raise ArgumentError("--tolerance must lie between 0 and 1")
+    if options.expected and not options.input:
+        raise ArgumentError("--expected needs the arrays that give it, as --input")
+    if not options.input:
+        return program.Given(options.parameters, tolerance=options.tolerance)
+    if len(kernels) != 1 or kernels[0].family != "program":
+        raise ArgumentError("--input is for one program; name its kernel after the file")
+    taken, returned = program.passed_inputs(kernels[0]), kernels[0].outputs
+    if options.expected and len(options.expected) not in (1, len(returned)):
+        raise ArgumentError(f"the program has {len(returned)} results; give an --expected for each")
+    inputs, expected = read_inputs(options.input, taken), options.expected and read_inputs(options.expected, returned)
+    in_order = [np.asarray(expected[each.name]) for each in returned] if expected else None
+    return program.Given(options.parameters, [inputs[each.name] for each in taken], in_order, options.tolerance)
 
 
 def run(options: argparse.Namespace) -> int:
     bundle, kernels, targets = read_selection(options)
     seed = abs(options.seed)
-    outcomes = []
+    given, outcomes = _given(options, kernels), []
+    parameters = options.parameters or program.made_up_parameters(bundle)
+    if parameters and not options.parameters:
+        if options.expected:
+            raise ArgumentError("the program loads weights by name, so --expected needs them too, as --parameters")
+        print("no --parameters were given, so the weights that are loaded by name are made up")
     for device in [find_device(options.device)] if options.device else _devices_for(targets, seed):
-        calls = Kernels(bundle, device, str(options.file))
+        calls = Kernels(bundle, device, str(options.file), parameters)
         for kernel in kernels:
             for launcher in device.launchers:
-                outcome, detail = _verify(
-                    bundle, kernel, device, partial(calls[kernel.name], launcher=launcher), launcher, seed
-                )
+                call = partial(calls[kernel.name], launcher=launcher)
+                outcome, detail = _verify(bundle, kernel, device, call, launcher, seed, given)
                 through = f" by {launcher}" if len(device.launchers) > 1 else ""
                 print(f"{outcome:7} {kernel.name} on {device.name}{through}: {detail}", flush=True)
                 outcomes.append(outcome)
@@ -54,17 +82,28 @@ def _devices_for(targets: list[str], seed: int) -> Iterator[Device]:
 
 
 def _verify(
-    bundle: Bundle, kernel: Kernel, device: Device, call: partial[object], launcher: str, seed: int
+    bundle: Bundle,
+    kernel: Kernel,
+    device: Device,
+    call: Callable[..., object],
+    launcher: str,
+    seed: int,
+    given: program.Given,
 ) -> tuple[str, str]:
     for variant in bundle.variants(kernel, device.target.name):
         if launcher == "plan" and variant.plan is None:
             return "skipped", f"it has no launch plan, because {variant.no_plan_reason}"
     cases: list[str] = []
     try:
-        for case in families.family(kernel.family).verify(bundle, kernel, call, np.random.default_rng(seed)):
+        verify = (
+            partial(program.verify, given=given)
+            if kernel.family == "program"
+            else families.family(kernel.family).verify
+        )
+        for case in verify(bundle, kernel, call, np.random.default_rng(seed)):
             cases.append(case)
     except families.CannotVerify as reason:
         return "skipped", str(reason)
     except WavesmithError as error:
         return "FAILED", f"{cases[-1]}: {error}" if cases else str(error)
-    return "ok", f"{len(cases)} cases"
+    return "ok", f"{len(cases)} case{'s' * (len(cases) != 1)}"

@@ -1,13 +1,15 @@
 """Read MLIR with IREE's Python bindings. Importing them takes a quarter of a second, so it waits until needed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from wavesmith.compiler.iree import locate, require_compiler
 from wavesmith.errors import CompileError
 
 Operation = Any
+DYNAMIC = -(2**63)  # in a list of sizes or offsets
 
 
 def bindings() -> Any:
@@ -17,18 +19,22 @@ def bindings() -> Any:
     return ir
 
 
-def parse(text: str, label: str = "the compiler's output") -> Operation:
+def parse(text: str | bytes, label: str = "the compiler's output") -> Operation:
     """Hold on to the result while its parts are in use: they do not keep it alive."""
     ir = bindings()
     context = ir.Context()
     context.enable_multithreading(False)
     try:
+        if isinstance(text, bytes):
+            return ir.Module.parse(text, context).operation
         return ir.Operation.parse(text, source_name=label, context=context)
     except ir.MLIRError as error:
         first = error.error_diagnostics[0]
         place = re.search(r":(\d+):(\d+)\)$", str(first.location))
         line, column = map(int, place.groups()) if place else (0, 0)
-        raise CompileError(locate((label, text), line, column, first.message)) from None
+        raise CompileError(
+            locate((label, text if isinstance(text, str) else ""), line, column, first.message)
+        ) from None
 
 
 def children(operation: Operation) -> list[Operation]:
@@ -44,3 +50,37 @@ def walk(operation: Operation) -> Iterator[Operation]:
 
 def symbol(operation: Operation) -> str:
     return str(operation.attributes["sym_name"].value)
+
+
+def segments(operation: Operation) -> list[list[Any]]:
+    """The operands, in the groups that the op declares."""
+    rest = iter(operation.operands)
+    return [list(islice(rest, count)) for count in operation.attributes["operandSegmentSizes"]]
+
+
+def _maps(operation: Operation) -> list[Any] | None:
+    from iree.compiler.dialects import linalg
+
+    is_linalg = operation.name.startswith("linalg.")
+    maps = linalg.get_indexing_maps(operation) if is_linalg else operation.attributes.get("indexing_maps")
+    return [each.value for each in maps] if maps is not None and len(maps) == len(operation.operands) else None
+
+
+def loops_of(operation: Operation) -> list[list[int | str]] | None:
+    """For each axis of each operand, the loop that indexes it, or else the text of the expression that does."""
+    maps = _maps(operation)
+    texts = [list(map(str, each.results)) for each in maps or ()]
+    return [[int(t[1:]) if re.fullmatch(r"d\d+", t) else t for t in each] for each in texts] if maps else None
+
+
+def loop_count(operation: Operation) -> int:
+    return max((int(each.n_dims) for each in _maps(operation) or ()), default=0)
+
+
+def kept_axes(sizes: Sequence[int], shape: Sequence[int]) -> list[int]:
+    """A slice of these sizes may drop axes of size 1. These are the ones left in a result of this shape."""
+    kept: list[int] = []
+    for axis, size in enumerate(sizes):
+        if len(kept) < len(shape) and (size != 1 or shape[len(kept)] == 1 or len(shape) == len(sizes)):
+            kept.append(axis)
+    return kept

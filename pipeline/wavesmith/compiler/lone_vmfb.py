@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from wavesmith.bundle import lone_vmfb
-from wavesmith.bundle.manifest import PAYLOAD, SCRIPT, Bundle
+from wavesmith.bundle.manifest import PAYLOAD, SCRIPT, VMFB, Bundle
 from wavesmith.compiler import ir, iree
 from wavesmith.compiler.module import Source, write_payload
 from wavesmith.errors import CompileError
@@ -29,5 +29,10 @@ def compile_lone_vmfb(bundle: Bundle, options: iree.Options) -> bytes:
     images = [bundle.code_object(module, number) for number in range(len(module.code_objects))]
     if not all(image in vmfb for image in images):
         raise CompileError("two compiles of one module gave different code; write a .wsb bundle instead")
-    placed = structs.replace(module, code_objects=tuple((vmfb.index(image), len(image)) for image in images))
+    first = bundle.files[module.name + VMFB]
+    placed = structs.replace(
+        module,
+        code_objects=tuple((vmfb.index(image), len(image)) for image in images),
+        constants=tuple((vmfb.index(first[start : start + length]), length) for start, length in module.constants),
+    )
     return lone_vmfb.describe(Bundle(structs.replace(bundle.manifest, modules=(placed,)), bundle.files), vmfb)

@@ -3,17 +3,22 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol, Self
 
+from msgspec import structs
+
 from wavesmith.bundle import manifest
-from wavesmith.bundle.manifest import FORMAT, Bundle, Dispatch, Guard, Kernel, Manifest, Module, Variant
-from wavesmith.compiler import host_code, ir, iree, library
+from wavesmith.bundle.manifest import FORMAT, Bundle, Dispatch, Guard, Kernel, Manifest, Module, Parameter, Variant
+from wavesmith.compiler import constants, host_code, ir, iree, library
 from wavesmith.errors import CompileError
 from wavesmith.isa.summary import CodeSummary, split_functions, summarize
 from wavesmith.schedules import Script
 from wavesmith.targets import Target
 
 BYTECODE_MAGIC = b"ML\xefR"
+# Without these, the dump of every stage would hold all of a program's weights.
+BRIEF_DUMPS = ("--mlir-elide-elementsattrs-if-larger=1024", "--mlir-elide-resource-strings-if-larger=1024")
 
 
 class Scheduled(Protocol):
@@ -53,44 +58,46 @@ class Compiled:
     files: dict[str, bytes]
     host_code: str
     target: Target
+    constants: tuple[str, ...] = ()  # the text of each of the module's
+
+    @cached_property
+    def _host(self) -> host_code.HostCode:
+        return host_code.HostCode(self.host_code, {text: number for number, text in enumerate(self.constants)})
 
     def variants(self, guards: Mapping[str, Guard | None]) -> list[Variant]:
         """One for each of these functions."""
         # Reading the host code would only slow a first call down.
         if self.target.driver == "cpu" and set(guards) == {dispatch.name for dispatch in self.module.dispatches}:
             return [Variant(self.module.name, name, (name,), guard) for name, guard in guards.items()]
-        root = ir.parse(self.host_code)
-        functions = {ir.symbol(op): op for op in ir.children(root) if op.name == "util.func"}
-        return [self._variant(name, guard, functions) for name, guard in guards.items()]
+        return [self._variant(name, guard) for name, guard in guards.items()]
 
-    def _variant(self, name: str, guard: Guard | None, functions: Mapping[str, ir.Operation]) -> Variant:
+    def _variant(self, name: str, guard: Guard | None) -> Variant:
         plan, reason = None, ""
         if self.target.driver != "cpu":
             try:
-                plan = host_code.trace(functions[name])
+                plan = self._host.plan(name)
             except host_code.NoPlan as cause:
                 reason = str(cause)
-        return Variant(self.module.name, name, tuple(dict.fromkeys(_dispatches(name, functions))), guard, plan, reason)
+        return Variant(self.module.name, name, tuple(self._host.dispatches(name)), guard, plan, reason)
 
-    def bundle(self, kernels: Sequence[Kernel]) -> Bundle:
-        return Bundle(Manifest(FORMAT, iree.version(), (self.module,), tuple(kernels)), self.files)
-
-
-def _dispatches(name: str, functions: Mapping[str, ir.Operation], callers: tuple[str, ...] = ()) -> list[str]:
-    found = []
-    for op in ir.walk(functions[name]):
-        if op.name == "hal.executable.lookup.function":
-            found.append(op.attributes["entry_point"].value[-1])
-        elif op.name == "util.call" and (callee := op.attributes["callee"].value) not in callers:
-            found += _dispatches(callee, functions, (*callers, name))
-    return found
+    def bundle(self, kernels: Sequence[Kernel], parameters: tuple[Parameter, ...] = ()) -> Bundle:
+        module = structs.replace(self.module, parameters=parameters)
+        if any(variant.plan for kernel in kernels for variant in kernel.variants):
+            module = structs.replace(module, weights=tuple(self._host.weights), setup=tuple(self._host.setup))
+        return Bundle(Manifest(FORMAT, iree.version(), (module,), tuple(kernels)), self.files)
 
 
 def compile_module(
-    name: str, source: Source, target: Target, assignments: Sequence[Assignment], options: iree.Options
+    name: str,
+    source: Source,
+    target: Target,
+    assignments: Sequence[Assignment],
+    options: iree.Options,
+    program_flags: Sequence[str] | None = None,
 ) -> Compiled:
+    """`program_flags` is given for a user's program, which may hold weights."""
     while True:
-        compiled = _compile_once(name, source, target, assignments, options)
+        compiled = _compile_once(name, source, target, assignments, options, program_flags)
         code = summarize(compiled.files[name + manifest.ASSEMBLY].decode(), target)
         lighter = [
             replace(each, scheduled=each.scheduled.lighter())
@@ -110,29 +117,37 @@ def compile_module(
 
 
 def _compile_once(
-    name: str, source: Source, target: Target, assignments: Sequence[Assignment], options: iree.Options
+    name: str,
+    source: Source,
+    target: Target,
+    assignments: Sequence[Assignment],
+    options: iree.Options,
+    program_flags: Sequence[str] | None,
 ) -> Compiled:
+    is_program = program_flags is not None
     uses = [
         library.Use(each.name, each.script, each.scheduled.script_parameters(target) if each.scheduled else {})
         for each in assignments
         if each.script
     ]
-    flags, files = list(iree.flags_for(target)), {name + manifest.PAYLOAD: source.data}
+    flags, files = [*iree.flags_for(target), *(program_flags or ())], {name + manifest.PAYLOAD: source.data}
     with iree.workspace(options, name) as folder:
         write_payload(folder, source)
         if uses:
-            is_alone = len(uses) == 1 and len(assignments) == 1
+            # While it folds constants, IREE runs the library on dispatches of its own.
+            is_alone = len(assignments) == 1 and not is_program
             files[name + manifest.SCRIPT] = (uses[0].filled() if is_alone else library.join(uses)).encode()
             folder.write(iree.LIBRARY, files[name + manifest.SCRIPT])
             for use in uses:
                 folder.sources[iree.LIBRARY if is_alone else use.script.name] = (use.script.label, use.script.text)
             flags.append(f"--iree-codegen-transform-dialect-library={iree.LIBRARY}")
-        vmfb = folder.compile(flags)
+        vmfb = folder.compile([*flags, *BRIEF_DUMPS] if is_program else flags)
         assignments = _as_taken(assignments, folder.after_script())
         images = [path.read_bytes() for path in sorted((folder.path / iree.DUMPS).glob("*")) if path.suffix in _IMAGES]
         assembly = folder.text(f"{iree.DUMPS}/*.{_ASSEMBLY[target.driver]}")
         launch_sizes = {} if target.driver == "cpu" else _launch_sizes(folder.stage("executable-targets"))
         hal = folder.stage("hal")
+        pools = constants.find(vmfb, folder.stage("vm")) if images and constants.POOL in hal else {}
 
     if target.driver == "cpu":  # the rest is IREE's copy of libm
         functions = split_functions(assembly, target)
@@ -149,9 +164,13 @@ def _compile_once(
         for each in assignments
     )
     places = tuple((vmfb.index(image), len(image)) for image in images)
-    module = Module(name, target.name, tuple(flags), dispatches, places, iree.cpu_level(target))
+    module = Module(name, target.name, tuple(flags), dispatches, places, iree.cpu_level(target), tuple(pools.values()))
     return Compiled(
-        module, {**files, name + manifest.VMFB: vmfb, name + manifest.ASSEMBLY: assembly.encode()}, hal, target
+        module,
+        {**files, name + manifest.VMFB: vmfb, name + manifest.ASSEMBLY: assembly.encode()},
+        hal,
+        target,
+        tuple(pools),
     )
 
 

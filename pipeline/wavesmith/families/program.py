@@ -1,6 +1,10 @@
 """Build users' own MLIR files, and check them against stock IREE on the CPU."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -15,23 +19,37 @@ from wavesmith.compiler.program import compile_program
 from wavesmith.dtypes import DTYPES, Kind
 from wavesmith.errors import SpecError
 from wavesmith.families import CannotVerify, Mismatch, Recipe
-from wavesmith.families.samples import random_array
 from wavesmith.files import read_text
-from wavesmith.runtime.program import Program, is_storage
+from wavesmith.runtime.program import Program, is_storage, spell_requirement, unmet_requirement
+from wavesmith.runtime.weights import Parameters, Weights
 from wavesmith.schedules import Overrides
 from wavesmith.targets import TARGETS
 
 OPS = ("program",)
 KEYS = ("file",)
+_ELEMENTS = 2**17  # in the largest array of the largest case: past a few workgroups, and quick to simulate
+_SCALARS = {Kind.FLOAT: 1.5, Kind.INT: 1, Kind.BOOL: True}
 
 
 def recipe(name: str, op: str, entry: Mapping[str, Any], folder: Path) -> Recipe:
     if not isinstance(entry.get("file"), str):
         raise SpecError("file must be the path of an MLIR file")
-    path = folder / entry["file"]
+    return Recipe(partial(compile_program, name, read_source(folder / entry["file"])))
+
+
+def read_source(path: Path) -> Source:
     data = path.read_bytes()
-    source = Source(str(path), data if data.startswith(BYTECODE_MAGIC) else read_text(path).encode())
-    return Recipe(partial(compile_program, name, source))
+    return Source(str(path), data if data.startswith(BYTECODE_MAGIC) else read_text(path).encode())
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user brings to a check, in place of what it would make up or compute."""
+
+    parameters: Parameters | None = None
+    inputs: Sequence[Any] | None = None
+    expected: Sequence[Any] | None = None
+    tolerance: float | None = None
 
 
 @lru_cache(maxsize=1)
@@ -41,49 +59,158 @@ def _stock(payload: bytes) -> Bundle:
     )
 
 
-def verify(bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.random.Generator) -> Iterator[str]:
+def _reference(bundle: Bundle, kernel: Kernel, parameters: Parameters | None) -> Callable[[], Program]:
     payload = bundle.files.get(kernel.variants[0].module + PAYLOAD)
     if payload is None or not iree.find_compiler():
         raise CannotVerify("a program is compared with stock IREE, which needs its source and the compiler")
     stock = _stock(payload)
-    reference = Program(stock, next(each for each in stock.manifest.kernels if each.definition == kernel.definition))
-    parameters = [parameter for parameter in kernel.inputs if not is_storage(parameter)]
-    dynamic = sorted({size for parameter in parameters for size in parameter.shape or () if isinstance(size, str)})
-    # With one dynamic size there is room to go past a whole block.
-    for smallest in (1, 37, 4099 if len(dynamic) == 1 else 65) if dynamic else (0,):
-        sizes = {name: smallest + 2 * number for number, name in enumerate(dynamic)}
-        yield ", ".join(f"{name} = {size}" for name, size in sizes.items()) or "its fixed shapes"
-        inputs = [_random_input(random, parameter, sizes) for parameter in parameters]
-        expected = reference(*[each.copy() if isinstance(each, np.ndarray) else each for each in inputs])
-        results = call(*inputs)
-        pairs = zip(results, expected, strict=True) if isinstance(results, tuple) else [(results, expected)]
-        for parameter, (result, wanted) in zip(kernel.outputs, pairs, strict=True):
-            _compare(parameter, np.asarray(result), np.asarray(wanted))
+    twin = next(each for each in stock.manifest.kernels if each.definition == kernel.definition)
+    return lambda: Program(stock, twin, None, Weights(made_up_parameters(bundle) if parameters is None else parameters))
 
 
-def _random_input(random: np.random.Generator, parameter: Parameter, sizes: Mapping[str, int]) -> Any:
-    dtype = DTYPES[parameter.dtype]
-    if parameter.is_scalar:
-        return {Kind.FLOAT: 1.5, Kind.INT: 1, Kind.BOOL: True}[dtype.kind]
-    shape = tuple(size if isinstance(size, int) else sizes[size] for size in parameter.shape or ())
-    # An integer may be an index or a divisor, so keep it small and positive.
-    return (
-        random.integers(1, 3, shape).astype(dtype.numpy)
-        if dtype.kind == Kind.INT
-        else random_array(random, dtype, shape)
+def verify(
+    bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.random.Generator, given: Given | None = None
+) -> Iterator[str]:
+    """`call` must have been loaded with the given parameters, or else with `made_up_parameters`."""
+    given = given or Given()
+    tolerance = given.tolerance or _tolerance(kernel)
+    if given.inputs is not None and given.expected is not None:
+        yield "the given arrays"
+        results = _outcome(kernel, call, given.inputs)
+        for parameter, wanted in zip(kernel.outputs, given.expected, strict=True):
+            _compare(parameter, results[parameter], wanted, wanted, tolerance, "the expected array")
+        return
+    # Each has its own state, if the program keeps any.
+    load_reference = _reference(bundle, kernel, given.parameters)
+    reference, nudged_reference = load_reference(), load_reference()
+    has_numbers = False
+    for name, inputs in _cases(kernel, random) if given.inputs is None else [("the given arrays", given.inputs)]:
+        yield name
+        results, expected = _outcome(kernel, call, inputs), _outcome(kernel, reference, inputs)
+        nudged = (
+            expected if given.tolerance else _outcome(kernel, nudged_reference, [_nudge(random, x) for x in inputs])
+        )
+        for parameter, wanted in expected.items():
+            _compare(parameter, results[parameter], wanted, nudged[parameter], tolerance, "stock IREE on the CPU")
+            has_numbers |= bool(np.isfinite(wanted.astype(np.float64)).any())
+    if not has_numbers:
+        raise CannotVerify("on these inputs it gives no finite number to compare; pass others with --input")
+
+
+def _outcome(kernel: Kernel, call: Callable[..., Any], inputs: Sequence[Any]) -> dict[Parameter, Any]:
+    """The results, and the arguments that it changes."""
+    copies = [each.copy() if isinstance(each, np.ndarray) else each for each in inputs]
+    returned = call(*copies)
+    results = zip(kernel.outputs, returned if isinstance(returned, tuple) else (returned,), strict=True)
+    changed = [pair for pair in zip(passed_inputs(kernel), copies, strict=True) if pair[0].is_updated]
+    return {parameter: np.asarray(array) for parameter, array in (*results, *changed)}
+
+
+def passed_inputs(kernel: Kernel) -> list[Parameter]:
+    return [parameter for parameter in kernel.inputs if not is_storage(parameter)]
+
+
+def _cases(kernel: Kernel, random: np.random.Generator) -> Iterator[tuple[str, list[Any]]]:
+    largest = 4099
+    for shape in (parameter.shape or () for parameter in (*kernel.inputs, *kernel.outputs)):
+        fixed = [size for size in shape if isinstance(size, int)]
+        if count := len(shape) - len(fixed):
+            largest = min(largest, max(5, int((_ELEMENTS / max(1, math.prod(fixed))) ** (1 / count)) + 3))
+    cases = {
+        str(sizes): sizes for size in (1, largest // 4 + 2, largest) for sizes in [sizes_near(kernel, size, random)]
+    }
+    for sizes in cases.values():
+        name = ", ".join(f"{name} = {size}" for name, size in sizes.items()) or "its fixed shapes"
+        yield name, sample_inputs(kernel, sizes, random)
+
+
+def sizes_near(kernel: Kernel, size: int, random: np.random.Generator) -> dict[str, int]:
+    """Dynamic sizes that the program accepts. They differ from each other where they may."""
+    names = sorted(
+        {each for parameter in passed_inputs(kernel) for each in parameter.shape or () if isinstance(each, str)}
+    )
+    sizes = {name: size + 2 * number for number, name in enumerate(names)}
+    numbers = {int(text) for text in re.findall(r"\d+", str(kernel.requires)) if 0 < int(text) <= 4096}
+    for attempt in range(5000):
+        arguments = [
+            _SCALARS[DTYPES[each.dtype].kind] if each.is_scalar else [sizes.get(str(n), n) for n in each.shape or ()]
+            for each in kernel.inputs
+        ]
+        if (unmet := unmet_requirement(kernel, arguments)) is None:
+            return sizes
+        # Start from small sizes, and derive some from the others and from the numbers that the program names.
+        start = size if attempt < 500 else 1
+        sizes = {name: start + int(random.integers(8)) for name in names}
+        for name in (name for name in names if random.random() < 0.5):
+            a, b = (int(each) for each in random.choice([*sizes.values(), *numbers], 2))
+            sizes[name] = min(2**16, max(1, int(random.choice([a, a + b, a - b, a * b, -(-size // a) * a]))))
+    raise CannotVerify(
+        f"no sizes were found for which {spell_requirement(kernel, unmet):.100}; pass arrays with --input"
     )
 
 
-def _compare(parameter: Parameter, result: Any, wanted: Any) -> None:
+def sample_inputs(kernel: Kernel, sizes: Mapping[str, int], random: np.random.Generator) -> list[Any]:
+    return [
+        _SCALARS[DTYPES[each.dtype].kind]
+        if each.is_scalar
+        else _random_array(random, each, tuple(n if isinstance(n, int) else sizes[n] for n in each.shape or ()), 0, 1)
+        for each in passed_inputs(kernel)
+    ]
+
+
+def made_up_parameters(bundle: Bundle) -> dict[str, Any]:
+    """Weights of the usual size, the same each time. A vector may be a variance, so it is positive."""
+    made = {}
+    for parameter in (parameter for module in bundle.manifest.modules for parameter in module.parameters):
+        random = np.random.default_rng(zlib.crc32(parameter.name.encode()))
+        shape = tuple(map(int, parameter.shape or ()))
+        mean, spread = (0, max(1, math.prod(shape[1:])) ** -0.5) if len(shape) > 1 else (1, 0.1)
+        made[parameter.name] = _random_array(random, parameter, shape, mean, spread)
+    return made
+
+
+def _random_array(
+    random: np.random.Generator, parameter: Parameter, shape: tuple[int, ...], mean: float, spread: float
+) -> Any:
     dtype = DTYPES[parameter.dtype]
-    agrees = result.shape == wanted.shape
-    if agrees and dtype.kind == Kind.FLOAT:
-        result, wanted = result.astype(np.float64), wanted.astype(np.float64)
-        # Sums may be taken in another order, so errors go by the size of the whole result.
-        tolerance = max(4 * float(ml_dtypes.finfo(dtype.numpy).eps), 1e-5)
-        scale = np.abs(wanted[np.isfinite(wanted)]).mean() if np.isfinite(wanted).any() else 0
-        agrees = np.allclose(result, wanted, tolerance, tolerance * scale, equal_nan=True)
-    elif agrees:
-        agrees = np.array_equal(result, wanted)
-    if not agrees:
-        raise Mismatch(f"{parameter.name} differs from what stock IREE gives on the CPU")
+    # An integer may be an index or a divisor, so keep it small and positive.
+    whole = random.integers(1, 3, shape) if dtype.kind == Kind.INT else random.integers(0, 2, shape)
+    return np.asarray(random.normal(mean, spread, shape) if dtype.kind == Kind.FLOAT else whole).astype(dtype.numpy)
+
+
+def _nudge(random: np.random.Generator, value: Any) -> Any:
+    """Moves each float by about its last bit."""
+    if not isinstance(value, np.ndarray) or value.dtype.name not in ("bfloat16", "float16", "float32", "float64"):
+        return value
+    step = float(ml_dtypes.finfo(value.dtype).eps) * random.integers(-1, 2, value.shape)
+    return np.asarray(value.astype(np.float64) * (1 + step)).astype(value.dtype)
+
+
+def _tolerance(kernel: Kernel) -> float:
+    """By the narrowest float that it computes in, which IREE puts in its dispatches' names."""
+    names = " ".join([*(each.dtype for each in (*kernel.inputs, *kernel.outputs)), *kernel.variants[0].dispatches])
+    narrow = [float(ml_dtypes.finfo(DTYPES[name].numpy).eps) for name in re.findall(r"b?f16", names)]
+    return max(1e-5, 4 * max(narrow, default=0))
+
+
+def _compare(parameter: Parameter, result: Any, wanted: Any, nudged: Any, tolerance: float, source: str) -> None:
+    dtype = DTYPES[parameter.dtype]
+    if result.shape != wanted.shape:
+        raise Mismatch(f"{parameter.name} has shape {result.shape}, and {source} has {wanted.shape}")
+    if dtype.kind == Kind.FLOAT:
+        result, wanted, nudged = (each.astype(np.float64) for each in (result, wanted, nudged))
+        # Sums may be taken in another order, so errors go by the size of the whole result. A program that magnifies
+        # the last bit of its inputs may magnify its own rounding as much.
+        finite = np.isfinite(wanted) & np.isfinite(nudged)
+        scale = np.abs(wanted[finite]).mean() if finite.any() else 0
+        noise = np.abs(wanted[finite] - nudged[finite]).mean() if finite.any() else 0
+        tolerance = max(tolerance, float(ml_dtypes.finfo(dtype.numpy).eps))
+        agrees = np.isclose(result, wanted, tolerance, tolerance * scale + 4 * noise, equal_nan=True)
+    else:
+        agrees = result == wanted
+    if not agrees.all():
+        first = tuple(map(int, np.argwhere(np.atleast_1d(~agrees))[0]))[: result.ndim]
+        raise Mismatch(
+            f"{parameter.name} differs from {source} in {np.sum(~agrees):,} of {agrees.size:,} elements;"
+            f" at {list(first)} it is {result[first]:.6g}, not {wanted[first]:.6g}"
+        )

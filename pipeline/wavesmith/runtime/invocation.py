@@ -8,6 +8,7 @@ from wavesmith.bundle.manifest import Bundle, Kernel, Module, Variant
 from wavesmith.dtypes import DType
 from wavesmith.errors import BundleError
 from wavesmith.runtime.views import View
+from wavesmith.runtime.weights import Weights
 from wavesmith.targets import Target
 
 
@@ -62,6 +63,7 @@ class Invocation:
     code: Code
     arguments: tuple[Argument, ...]
     first_allocation: int = 0  # the slot of the plan's first allocation
+    weights: Weights | None = None  # of a program
 
 
 # (addresses by slot, scalars by slot, stream). IREE's runtime also returns the results that it allocated.

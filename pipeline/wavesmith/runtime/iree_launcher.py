@@ -63,14 +63,19 @@ class IreeDevice:
         self._loaded: dict[bytes, tuple[Any, Any, threading.Lock]] = {}
         self._lock = threading.Lock()
 
-    def _load(self, vmfb: bytes) -> tuple[Any, Any, threading.Lock]:
+    def _load(self, vmfb: bytes, invocation: Invocation) -> tuple[Any, Any, threading.Lock]:
+        weights = invocation.weights
+        loaded = weights.prepared.setdefault(self, {}) if weights else self._loaded
         with self._lock:
-            if vmfb not in self._loaded:
+            if vmfb not in loaded:
                 module = read_module(self._instance, vmfb, "the module")
+                providers = weights.providers(invocation.code.module) if weights else []
                 with _explained("load the module"):
-                    context = rt.VmContext(self._instance, [rt.create_hal_module(self._instance, self._device), module])
-                self._loaded[vmfb] = module, context, threading.Lock()
-            return self._loaded[vmfb]
+                    imports = [rt.create_hal_module(self._instance, self._device)]
+                    imports += [rt.create_io_parameters_module(self._instance, *providers)] if providers else []
+                    loaded[vmfb] = module, rt.VmContext(self._instance, [*imports, module]), threading.Lock()
+            module, context, lock = loaded[vmfb]
+        return module, context, lock
 
     def invoke(
         self,
@@ -84,8 +89,9 @@ class IreeDevice:
         name = invocation.code.variant.function
         arguments, results = rt.VmVariantList(len(invocation.arguments)), rt.VmVariantList(4)
         to_copy_back = []
+        with self._current():
+            module, context, lock = self._load(vmfb, invocation)
         with self._current(), _explained(f"run {name}"):
-            module, context, lock = self._load(vmfb)
             for argument in invocation.arguments:
                 if isinstance(argument, Buffer):
                     operand, base = operands[argument.slot], addresses[argument.slot] + argument.shift

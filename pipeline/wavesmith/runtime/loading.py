@@ -14,6 +14,7 @@ from wavesmith.bundle.manifest import FAMILIES, FORMAT, VMFB, Bundle, Kernel, Ma
 from wavesmith.errors import BundleError, suggest
 from wavesmith.runtime import iree_launcher
 from wavesmith.runtime.devices import find_device
+from wavesmith.runtime.weights import Parameters, Weights
 
 _TARGET_MARKS = (
     (rb"amdhsa-\w*-(gfx[0-9a-f]+)", None),
@@ -66,14 +67,16 @@ class UnknownKernel(BundleError, KeyError):
 class Kernels(Mapping[str, Callable[..., Any]]):
     """A bundle's kernels, by name."""
 
-    def __init__(self, bundle: Bundle, device: Any = None, label: str = "the bundle") -> None:
+    def __init__(
+        self, bundle: Bundle, device: Any = None, label: str = "the bundle", parameters: Parameters | None = None
+    ) -> None:
         self._label = label
         if device is not None:
             device = find_device(device)
             if device.target.name not in bundle.targets:
                 has = ", ".join(bundle.targets)
                 raise BundleError(f"{label} was compiled for {has}, not for {device.target.name}")
-        self._bundle, self._device = bundle, device
+        self._bundle, self._device, self._weights = bundle, device, Weights(parameters)
         self._kernels = {kernel.name: kernel for kernel in bundle.manifest.kernels}
         self._opened: dict[str, Callable[..., Any]] = {}
 
@@ -88,7 +91,8 @@ class Kernels(Mapping[str, Callable[..., Any]]):
             if kernel.family not in FAMILIES:
                 raise BundleError(f"{name} is a {kernel.family!r} kernel, which this wavesmith cannot run; upgrade it")
             runtime = importlib.import_module(f"wavesmith.runtime.{kernel.family}")
-            self._opened[name] = runtime.open_kernel(self._bundle, kernel, self._device)
+            weights = [self._weights] if kernel.family == "program" else []
+            self._opened[name] = runtime.open_kernel(self._bundle, kernel, self._device, *weights)
         return self._opened[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -98,6 +102,9 @@ class Kernels(Mapping[str, Callable[..., Any]]):
         return len(self._kernels)
 
 
-def load(path: str | os.PathLike[str], device: Any = None) -> Kernels:
-    """The kernels of a .wsb or .vmfb file. With no `device`, each call runs where its arrays are."""
-    return Kernels(read_bundle(Path(path)), device, str(path))
+def load(path: str | os.PathLike[str], device: Any = None, parameters: Parameters | None = None) -> Kernels:
+    """The kernels of a .wsb or .vmfb file. With no `device`, each call runs where its arrays are.
+
+    `parameters` has the weights that a program loads by name: .irpa, .safetensors or .gguf files, or a dict of arrays.
+    """
+    return Kernels(read_bundle(Path(path)), device, str(path), parameters)

@@ -3,11 +3,13 @@
 import ctypes
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from wavesmith.bundle.manifest import Bundle, Kernel, Parameter
+from wavesmith.bundle.manifest import Bundle, Kernel, Parameter, Variant
+from wavesmith.bundle.plan import Formula, Plan, evaluator, spelled
 from wavesmith.dtypes import DTYPES, DType, Kind
 from wavesmith.errors import ArgumentError
 from wavesmith.runtime import arrays
@@ -16,6 +18,7 @@ from wavesmith.runtime.devices import Device, Gpu, SimulatedDevice, device_for
 from wavesmith.runtime.executor import BoundPlan
 from wavesmith.runtime.invocation import Argument, Buffer, Code, Invocation, Operand, Scalar, variants_for
 from wavesmith.runtime.views import ALIGNMENT, HOST, dense_strides
+from wavesmith.runtime.weights import Weights
 
 
 def is_storage(parameter: Parameter) -> bool:
@@ -23,9 +26,27 @@ def is_storage(parameter: Parameter) -> bool:
     return parameter.result is not None and parameter.shape is None
 
 
+def unmet_requirement(kernel: Kernel, arguments: Sequence[Any]) -> Formula | None:
+    """`arguments` has a shape or a number for each input."""
+    for requirement in kernel.requires:
+        with suppress(ZeroDivisionError):
+            if evaluator(requirement)(arguments):
+                continue
+        return requirement
+    return None
+
+
+def spell_requirement(kernel: Kernel, requirement: Formula) -> str:
+    def name_of(position: int, axis: int | None = None) -> str:
+        parameter = kernel.inputs[position]
+        return parameter.name if axis is None else str((parameter.shape or ())[axis])
+
+    return spelled(requirement, name_of)
+
+
 class Program:
-    def __init__(self, bundle: Bundle, kernel: Kernel, device: Any = None) -> None:
-        self._bundle, self._kernel, self._device = bundle, kernel, device
+    def __init__(self, bundle: Bundle, kernel: Kernel, device: Any = None, weights: Weights | None = None) -> None:
+        self._bundle, self._kernel, self._device, self._weights = bundle, kernel, device, weights or Weights()
         self._inputs = [parameter for parameter in kernel.inputs if not is_storage(parameter)]
 
     def __repr__(self) -> str:
@@ -43,8 +64,10 @@ class Program:
         sizes: dict[str, tuple[int, str]] = {}
         for parameter in (*self._inputs, *kernel.outputs[: len(outputs)]):
             self._check(parameter, values[parameter.name], sizes)
+        if kernel.requires:
+            self._check_requirements(values, sizes)
 
-        call = _Call(kernel, values, self._device if device is None else device, stream)
+        call = _Call(kernel, values, self._device if device is None else device, stream, self._weights)
         (code,) = variants_for(self._bundle, kernel, call.device.target)
         results = call.run(code, launcher, {name: size for name, (size, _) in sizes.items()})
         for parameter, result in zip(kernel.outputs, results if outputs else (), strict=False):
@@ -74,9 +97,18 @@ class Program:
                     f"{label} needs equal sizes, but {sizes[size][1]} is {sizes[size][0]} and {place} is {found}"
                 )
 
+    def _check_requirements(self, values: dict[str, Any], sizes: dict[str, tuple[int, str]]) -> None:
+        kernel = self._kernel
+        given = [values.get(parameter.name, 0) for parameter in kernel.inputs]
+        arguments = [each if type(each) in arrays.SCALAR_TYPES else arrays.view_of(each).shape for each in given]
+        if (unmet := unmet_requirement(kernel, arguments)) is not None:
+            found = [f"{name} = {size} ({place})" for name, (size, place) in sizes.items()]
+            found += [f"{each.name} = {values[each.name]}" for each in kernel.inputs if each.is_scalar]
+            raise ArgumentError(f"{kernel.name} needs {spell_requirement(kernel, unmet):.200}, but {', '.join(found)}")
 
-def open_kernel(bundle: Bundle, kernel: Kernel, device: Any) -> Program:
-    return Program(bundle, kernel, device)
+
+def open_kernel(bundle: Bundle, kernel: Kernel, device: Any, weights: Weights | None = None) -> Program:
+    return Program(bundle, kernel, device, weights)
 
 
 class _Within(NamedTuple):
@@ -86,8 +118,10 @@ class _Within(NamedTuple):
 
 
 class _Call:
-    def __init__(self, kernel: Kernel, values: dict[str, Any], device: Any, stream: int | None) -> None:
-        self._kernel, self._values, self._given_stream = kernel, values, stream
+    def __init__(
+        self, kernel: Kernel, values: dict[str, Any], device: Any, stream: int | None, weights: Weights
+    ) -> None:
+        self._kernel, self._values, self._given_stream, self._weights = kernel, values, stream, weights
         present = {name: value for name, value in values.items() if type(value) in arrays.ADAPTERS}
         self.device: Device
         self.device, self._place = device_for(
@@ -130,12 +164,13 @@ class _Call:
             return Buffer(self._add(output.name, array, "result"), 0, DTYPES[output.dtype], shape, is_bare=True)
         array = self._values[parameter.name]
         view = arrays.view_of(array)
-        if parameter.result is not None:
+        is_written = parameter.result is not None or parameter.is_updated
+        if is_written:
             check_output(parameter.name, view, view.shape)
         if not self._is_plain(array):
             array = self._empty(view.dtype, view.shape)
             self._adapter.assign(array, self._values[parameter.name], self._given_stream)
-        slot = self._add(parameter.name, array, "input" if parameter.result is None else "updated")
+        slot = self._add(parameter.name, array, "updated" if is_written else "input")
         return Buffer(slot, 0, view.dtype, view.shape)
 
     def run(self, code: Code, launcher: Any, sizes: dict[str, int]) -> list[Any]:
@@ -148,7 +183,8 @@ class _Call:
             else self._buffer(parameter, sizes)
             for position, parameter in sorted(enumerate(parameters), key=lambda item: is_storage(item[1]))
         }
-        invocation = Invocation(code, tuple(arguments[position] for position in sorted(arguments)), len(self._arrays))
+        in_order = tuple(arguments[position] for position in sorted(arguments))
+        invocation = Invocation(code, in_order, len(self._arrays), self._weights)
         tied = {
             parameter.result: (parameter, self._arrays[argument.slot])
             for parameter, argument in zip(parameters, invocation.arguments, strict=True)
@@ -161,7 +197,33 @@ class _Call:
                 results[number] = array
             else:
                 self.store(parameter.name, array)
+        for parameter, argument in zip(parameters, in_order, strict=True):
+            if parameter.is_updated and isinstance(argument, Buffer):
+                self.store(parameter.name, self._arrays[argument.slot])
         return results
+
+    def _placed_weights(self, code: Code) -> list[Any]:
+        """They are put where the call's arrays are, once."""
+        key = self.device, self._place, code.module.name
+        with self._weights.lock:
+            if key not in self._weights.prepared:
+                self._weights.prepared[key] = self._set_up(code)
+            return list(self._weights.prepared[key])
+
+    def _set_up(self, code: Code) -> list[Any]:
+        module, u8, placed, operands = code.module, DTYPES["u8"], [], []
+        contents = self._weights.contents(code.bundle, module)
+        for number, (weight, data) in enumerate(zip(module.weights, contents, strict=True)):
+            array = (
+                self._empty(u8, (weight.length,)) if data is None else self._copy_out(data.ctypes.data, u8, data.shape)
+            )
+            placed.append(array)
+            operands.append(Operand(f"weight {number}", arrays.view_of(array), "scratch" if data is None else "input"))
+        setup = Code(code.bundle, Variant(module.name, "setup", (), plan=Plan((), module.setup, ())))
+        addresses = [operand.view.address for operand in operands]
+        self.device.by_plan([BoundPlan(Invocation(setup, ()))], operands)(addresses, (), self._stream)
+        self.device.wait(self._stream)  # a later call may be on another stream
+        return placed
 
     def _addresses(self) -> list[int]:
         return [operand.view.address for operand in self._operands]
@@ -171,15 +233,18 @@ class _Call:
         assert plan
         for number, length in enumerate(map(bound.value, plan.allocations)):
             self._add(f"allocation {number}", self._empty(DTYPES["u8"], (length,)), "scratch")
+        first_weight = len(self._arrays)
+        for number, array in enumerate(self._placed_weights(invocation.code) if invocation.code.module.weights else ()):
+            self._add(f"weight {number}", array, "input")
         results = []
         for parameter, result in zip(self._kernel.outputs, plan.results, strict=True):
             slot, offset = bound.locate(result.place)
             dtype, shape = DTYPES[parameter.dtype], tuple(map(bound.value, result.shape))
-            if slot >= invocation.first_allocation:
+            if invocation.first_allocation <= slot < first_weight:
                 results.append(self._adapter.part_of(self._arrays[slot], offset, dtype, shape))
                 if isinstance(self.device, SimulatedDevice):  # which checks that all of it is written
                     self._add(parameter.name, results[-1], "result")
-            else:  # the function hands one of its arguments back, or a part of one
+            else:  # the function hands an argument or a weight back, or a part of one
                 results.append(_Within(self._operands[slot].view.address + offset, dtype, shape))
         self.device.by_plan([bound], self._operands)(self._addresses(), scalars, self._stream)
         tied = {parameter.result for parameter in self._kernel.inputs if is_storage(parameter)}

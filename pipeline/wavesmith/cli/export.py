@@ -1,0 +1,135 @@
+"""Write a bundle's schedules and flags for plain iree-compile, and its code objects and plans for other hosts."""
+
+import argparse
+import re
+import shlex
+from pathlib import Path
+
+import msgspec
+
+from wavesmith.bundle.manifest import PAYLOAD, SCRIPT, VMFB, Bundle, Kernel, Module, Variant
+from wavesmith.cli.inspect import add_selection, read_selection
+from wavesmith.compiler.module import BYTECODE_MAGIC
+from wavesmith.errors import BundleError, SpecError
+from wavesmith.files import replacing
+
+PLAN_FORMAT = 1
+_ONE_THREAD = "--mlir-disable-threading"  # with its threads on, the compiler can hang
+_LIBRARY_FLAG = "--iree-codegen-transform-dialect-library="
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_selection(parser)
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
+
+
+def run(options: argparse.Namespace) -> None:
+    folder = options.output
+    if options.file.suffix.lower() in (".mlir", ".mlirbc", ".toml"):
+        raise SpecError(
+            f"export takes a bundle; first run: wavesmith compile {options.file} --target TARGET -o FILE.wsb"
+        )
+    if "@" in str(folder):
+        raise SpecError(f"IREE cannot read a library under {folder}, because it gives @ another meaning")
+    bundle, kernels, targets = read_selection(options)
+    files: dict[str, bytes] = {}
+    lines: dict[str, list[str]] = {}
+    for kernel, target in ((kernel, target) for kernel in kernels for target in targets):
+        modules = [
+            bundle.module(name) for name in dict.fromkeys(each.module for each in bundle.variants(kernel, target))
+        ]
+        for module in (module for module in modules if module.name not in lines):
+            lines[module.name] = _for_iree(bundle, module, folder, files)
+        for module in modules:
+            name = f"{kernel.name}.{target}" if len(modules) == 1 else module.name
+            lines[module.name] += _for_hosts(bundle, module, kernel, name, folder, files)
+    for name in files:
+        if _file_name(name) != name or (folder / name).resolve() == options.file.resolve():
+            raise BundleError(f"{options.file} names a file {name!r}, which cannot be written under {folder}")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        with replacing(folder / name) as partial:
+            partial.write_bytes(data)
+    print("\n".join(line for name, own in lines.items() for line in (name, *(f"  {each}" for each in own))))
+
+
+def _file_name(name: str) -> str:
+    """A function's name may hold anything."""
+    return re.sub(r"[^\w.$-]|^\.", "_", name)
+
+
+def _for_iree(bundle: Bundle, module: Module, folder: Path, files: dict[str, bytes]) -> list[str]:
+    payload = bundle.files.get(module.name + PAYLOAD)
+    if payload is None:
+        raise BundleError("this vmfb holds no source or schedule, because wavesmith did not compile it")
+    source, flag_file = module.name + PAYLOAD + "bc" * payload.startswith(BYTECODE_MAGIC), module.name + ".flags"
+    files[source] = payload
+    if module.name + SCRIPT in bundle.files:
+        files[module.name + SCRIPT] = bundle.files[module.name + SCRIPT]
+    library = f"{_LIBRARY_FLAG}{folder / (module.name + SCRIPT)}"
+    flags = [library if flag.startswith(_LIBRARY_FLAG) else flag for flag in (*module.flags, _ONE_THREAD)]
+    # LLVM splits a flag file at spaces, unless a backslash comes first.
+    files[flag_file] = "".join(re.sub(r"""([\s"'\\])""", r"\\\1", flag) + "\n" for flag in flags).encode()
+    command = ["iree-compile", folder / source, f"@{folder / flag_file}", "-o", module.name + VMFB]
+    return [shlex.join(map(str, command)), f"with IREE {bundle.manifest.iree_version}", *_not_carried(module)]
+
+
+def _not_carried(module: Module) -> list[str]:
+    return []
+
+
+def _arguments(bundle: Bundle, kernel: Kernel, variant: Variant) -> list[str]:
+    """The names of what a plan's formulas and buffers count. Our own functions take offsets and strides too."""
+    if kernel.family == "program":
+        return [parameter.name for parameter in kernel.inputs]
+    payload = bundle.files[variant.module + PAYLOAD].decode()
+    (declared,) = re.findall(rf"^func\.func @{re.escape(variant.function)}\((.*?)\)\s*->", payload, re.M | re.S)
+    return re.findall(r"%([\w.$-]+):", declared)
+
+
+def _for_hosts(
+    bundle: Bundle, module: Module, kernel: Kernel, name: str, folder: Path, files: dict[str, bytes]
+) -> list[str]:
+    variants = [variant for variant in kernel.variants if variant.module == module.name]
+    if not module.code_objects:
+        return [f"{kernel.name} has no code object or launch plan: on the CPU, IREE's runtime runs the vmfb"]
+    suffix = ".ptx" if module.target == "cuda" else ".hsaco"
+    images = [f"{module.name}{f'.{n}' if n else ''}{suffix}" for n in range(len(module.code_objects))]
+    files |= {image: bundle.code_object(module, number) for number, image in enumerate(images)}
+    if missing := next((variant for variant in variants if variant.plan is None), None):
+        return [f"{folder / images[0]}; {kernel.name} has no launch plan, because {missing.no_plan_reason}"]
+    constants = [f"{module.name}.constants{number}.bin" for number in range(len(module.constants))]
+    for file, (offset, length) in zip(constants, module.constants, strict=True):
+        files[file] = bundle.files[module.name + VMFB][offset : offset + length]
+    used = {dispatch for variant in variants for dispatch in variant.dispatches}
+    described = {
+        "format": PLAN_FORMAT,
+        "kernel": kernel.name,
+        "family": kernel.family,
+        "definition": kernel.definition,
+        "target": module.target,
+        "inputs": kernel.inputs,
+        "outputs": kernel.outputs,
+        "requires": kernel.requires,
+        "dispatches": {
+            each.name: {"code_object": images[each.code_object], "block": each.block, "shared_bytes": each.shared_bytes}
+            for each in module.dispatches
+            if each.name in used
+        },
+        "constants": constants,
+        "parameters": module.parameters,
+        "weights": module.weights,
+        "setup": module.setup,
+        "variants": [
+            {
+                "function": each.function,
+                "arguments": _arguments(bundle, kernel, each),
+                "guard": each.guard,
+                "plan": each.plan,
+            }
+            for each in variants
+        ],
+    }
+    plan_file = _file_name(f"{name}.plan.json")
+    files[plan_file] = msgspec.json.format(msgspec.json.encode(described)) + b"\n"
+    return [f"{folder / images[0]} and {folder / plan_file}"]

@@ -1,0 +1,118 @@
+"""Decide what each dispatch of a program takes: one of our schedules, the user's script, or IREE's own."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wavesmith.bundle.manifest import Access
+from wavesmith.compiler import ir, library
+from wavesmith.compiler.dispatches import elementwise
+from wavesmith.compiler.dispatches.source import BY_MLIR_NAME, LOAD, STORE, Dispatch, LeftToIree, Prologue, element_of
+from wavesmith.compiler.module import Assignment
+from wavesmith.errors import CompileError, SpecError, suggest
+from wavesmith.ops.elementwise.promises import Scheduled, schedule_dispatch
+from wavesmith.ops.elementwise.schedule import Schedule
+from wavesmith.schedules import Overrides, elementwise_schedule, shipped_script
+from wavesmith.targets import Target
+
+
+@dataclass(frozen=True)
+class DispatchInfo:
+    name: str
+    family: str  # empty if it keeps IREE's schedule, for `reason`
+    work: elementwise.Work | None = None
+    reason: str = ""
+
+
+def labels_of(name: str) -> list[str]:
+    """Shorter names for main$async_dispatch_3_matmul_...: 3, dispatch_3 and main_dispatch_3."""
+    found = re.match(r"(.*?)(?:\$async)?_dispatch_(\d+)", name)
+    if not found:
+        return []
+    own = [f"{found[1]}_dispatch_{found[2]}"]
+    return own if "initializer" in found[1] else [found[2], f"dispatch_{found[2]}", *own]
+
+
+def recognise(dispatch: Dispatch, target: Target) -> DispatchInfo:
+    try:
+        _check_is_ours_to_schedule(dispatch)
+        return DispatchInfo(dispatch.name, "elementwise", elementwise.describe(dispatch))
+    except LeftToIree as reason:
+        return DispatchInfo(dispatch.name, "", reason=str(reason))
+
+
+def _check_is_ours_to_schedule(dispatch: Dispatch) -> None:
+    if "translation_info" in dispatch.function.attributes or any(
+        "compilation_info" in op.attributes for op in dispatch.ops
+    ):
+        raise LeftToIree("it brings a schedule of its own")
+    effects = [op for op in dispatch.ops if not op.results and op.name not in (STORE, "func.return")]
+    if effects or not dispatch.stores or "workgroup_count_from_slice" not in dispatch.as_scripts_see_it:
+        raise LeftToIree("it is written by hand")
+    if any(op.name == "linalg.softmax" for op in dispatch.ops):
+        raise LeftToIree("it reduces")
+
+
+def assign(label: str, dispatches: Sequence[Dispatch], target: Target, overrides: Overrides) -> list[Assignment]:
+    known = {each: d.name for d in dispatches for each in (d.name, *labels_of(d.name))}
+    for unknown in sorted(overrides.dispatch_labels - known.keys()):
+        raise SpecError(f"{label} has no dispatch {unknown!r}; {suggest(unknown, known)}")
+    # A number that no dispatch would take is checked all the same.
+    elementwise_schedule(target, overrides.for_dispatch("", ""))
+    assignments = [
+        _assign(each, target, overrides.for_dispatch(Path(label).stem, each.name, labels_of(each.name)))
+        for each in dispatches
+    ]
+    for named in sorted(overrides.dispatch_labels):
+        meant = [each for each in assignments if named in (each.name, *labels_of(each.name))]
+        if not any(each.script for each in meant):
+            raise SpecError(f"{meant[0].name} takes no numbers: it keeps IREE's schedule, because {meant[0].reason}")
+    if overrides.script and not any(each.script == overrides.script for each in assignments):
+        raise CompileError(f"{overrides.script.label} matched nothing: {label} has no plain elementwise dispatch")
+    return assignments
+
+
+def _assign(dispatch: Dispatch, target: Target, overrides: Overrides) -> Assignment:
+    name, script = dispatch.name, overrides.script
+    if script and not library.parameters_of(script):
+        return Assignment(name, script)  # it asks for no numbers, so it does its own matching
+    info = recognise(dispatch, target)
+    if info.work is None:
+        return Assignment(name, reason=info.reason)
+    schedule = elementwise_schedule(target, overrides)
+    has_one_type = len({dtype.size for dtype, _ in (*info.work.inputs, *info.work.outputs)}) == 1
+    if (script or has_one_type) and (plain := _as_plain(dispatch, target, schedule)):
+        return Assignment(name, script or shipped_script("elementwise"), plain)
+    return Assignment(name, shipped_script("program"), elementwise.schedule_rows(dispatch, info.work, target, schedule))
+
+
+def _as_plain(dispatch: Dispatch, target: Target, schedule: Schedule) -> Scheduled | None:
+    """Our elementwise script takes one linalg.generic over scalars and whole arrays of one shape."""
+    work = [op for op in ir.walk(dispatch.function) if op.name.startswith(("linalg.", "tensor.")) and op.results]
+    generic, *others = [op for op in work if op.name not in ("tensor.empty", "tensor.dim")] or [None]
+    if others or generic is None or generic.name != "linalg.generic":
+        return None
+    if any(axes not in ([], list(range(ir.loop_count(generic)))) for axes in ir.loops_of(generic) or ()):
+        return None
+    if any(element_of(operand) not in BY_MLIR_NAME for operand in generic.operands):
+        return None
+    if any(each.owner.name == "arith.constant" and _describe(each)[1] == "stream" for each in generic.operands):
+        return None
+    prologue = Prologue()
+    if not all(prologue.window(op).is_whole for op in dispatch.ops if op.name in (LOAD, STORE)):
+        return None
+    operands = [_describe(operand) for operand in generic.operands]
+    input_count = len(operands) - len(generic.results)
+    run = schedule.run_for([size for size, access in operands if access == "stream"])
+    shape = generic.results[0].type.shape
+    length = math.prod(shape) if min(shape) >= 0 else None
+    schedule = elementwise.for_length(schedule, target, run, length)
+    inputs, outputs = operands[:input_count], operands[input_count:]
+    return schedule_dispatch(dispatch.name, inputs, outputs, target, schedule, run, run, length)
+
+
+def _describe(operand: Any) -> tuple[int, Access]:
+    return (BY_MLIR_NAME[element_of(operand)].size, "stream") if getattr(operand.type, "rank", 0) else (1, "splat")

@@ -1,0 +1,274 @@
+"""Compute some elements of a dispatch's results, by following its tensors back to the memory that they came from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from wavesmith.bundle.manifest import Access
+from wavesmith.compiler import ir
+from wavesmith.compiler.dispatches.lanes import Block, Value
+from wavesmith.compiler.dispatches.source import (
+    LOAD,
+    Dispatch,
+    LeftToIree,
+    Prologue,
+    Window,
+    copy_of,
+    element_of,
+    groups_of,
+    is_tensor,
+)
+
+Indices = Sequence[Value]
+_KEEP_RAMPS = {f"arith.{name}" for name in ("addi", "subi", "muli", "divui", "divsi", "remui", "remsi")}
+_WIDE = ("index", "i64")
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """A load or a store that a replay made."""
+
+    window: Window
+    indices: tuple[Value, ...]
+    access: Access
+
+
+@dataclass
+class Replay:
+    prologue: Prologue
+    block: Block
+    nontemporal_loads: bool = False
+    nontemporal_stores: bool = False
+    # Tensors that the caller computes itself, each with the indices that it has them at.
+    given: Mapping[Any, tuple[Indices, Value]] = field(default_factory=dict)
+    loads: list[Transfer] = field(default_factory=list)
+    stores: list[Transfer] = field(default_factory=list)
+    _positions: dict[tuple[Value, ...], tuple[Value, Sequence[Value]]] = field(default_factory=dict)
+    _results: dict[Any, list[Value]] = field(default_factory=dict)
+
+    def split(self, position: Value, sizes: Sequence[Value]) -> list[Value]:
+        """Like Block.split, but dense memory read at these indices is read at the position itself."""
+        indices = self.block.split(position, sizes)
+        self._positions[tuple(indices)] = position, sizes
+        return indices
+
+    def element(self, tensor: Any, indices: Indices, once: bool = True) -> Value:
+        """`once` says that no other element of the result needs this one."""
+        if not is_tensor(tensor):
+            return self._outer_scalar(tensor)
+        if tensor in self.given:
+            there, value = self.given[tensor]
+            if list(there) != list(indices):
+                raise LeftToIree("it rearranges the product before it stores it")
+            return value
+        op, block = tensor.owner, self.block
+        if op.name == LOAD:
+            return self._load(self.prologue.window(op), indices, once)
+        if op.name.startswith("linalg."):
+            return self._structured(op, tensor.result_number, indices, once)
+        if op.name == "arith.constant" and getattr(op.attributes["value"], "is_splat", False):
+            return block.top.write(f"arith.constant {op.attributes['value'].get_splat_value()}", element_of(tensor))
+        if op.name.startswith(("arith.", "math.")) and op.name != "arith.constant":
+            return self._apply(op, [self.element(operand, indices, once) for operand in op.operands])
+        return (
+            self.element(op.operands[0], inner, once) if (inner := self._through(op, indices)) is not None else _no(op)
+        )
+
+    def _through(self, op: Any, indices: Indices) -> list[Value] | None:
+        """The indices into the source of a view."""
+        if op.name == "tensor.cast":
+            return list(indices)
+        if op.name == "tensor.collapse_shape":
+            sizes = self.prologue.shape(op.operands[0])
+            parts = [self.split(i, [sizes[a] for a in group]) for i, group in zip(indices, groups_of(op), strict=True)]
+            return [index for part in parts for index in part] or [self.block.number(0)] * len(sizes)
+        if op.name == "tensor.expand_shape":
+            sizes = self.prologue.shape(op.result)
+            return [self.block.join([indices[a] for a in g], [sizes[a] for a in g]) for g in groups_of(op)]
+        if op.name == "tensor.extract_slice":
+            inner, _, steps, kept = self.prologue.slice(op, op.result)
+            for axis, index in zip(kept, indices, strict=True):
+                inner[axis] = self.block.add(self.block.multiply(index, steps[axis]), inner[axis])
+            return inner
+        return None
+
+    def _outer_scalar(self, value: Any) -> Value:
+        op = value.owner
+        if getattr(op, "name", "") == "tensor.extract":
+            return self.element(op.operands[0], [self._outer_scalar(index) for index in op.operands[1:]], False)
+        if getattr(op, "name", "").startswith(("arith.", "math.")) and op.operands:
+            return self._apply(op, [self._outer_scalar(operand) for operand in op.operands])
+        return self.prologue.scalar(value)
+
+    def _structured(self, op: Any, number: int, indices: Indices, once: bool) -> Value:
+        loops = loops_at(op, number, indices)
+        if (op, *loops) not in self._results:
+            self._results[op, *loops] = self._body(op, loops, once)
+        return self._results[op, *loops][number]
+
+    def _body(self, op: Any, loops: list[Value], once: bool) -> list[Value]:
+        body, known = op.regions[0].blocks[0], {}
+        moving = {loop for loop, index in enumerate(loops) if index.constant is None}
+        for argument, operand, axes in zip(body.arguments, op.operands, ir.loops_of(op) or (), strict=False):
+            if not any(argument.uses):
+                continue
+            indices = [loops[axis] if isinstance(axis, int) else self._affine(axis, loops) for axis in axes]
+            known[argument] = self.element(operand, indices, once and moving <= set(axes))
+
+        def value_of(operand: Any) -> Value:
+            return known[operand] if operand in known else self._outer_scalar(operand)
+
+        *steps, ending = ir.children(op)
+        for step in steps:
+            if step.name == "linalg.index":
+                known[step.result] = loops[step.attributes["dim"].value]
+            elif step.name == "tensor.extract":
+                known[step.result] = self.element(step.operands[0], list(map(value_of, step.operands[1:])), False)
+            elif step.name in ("arith.constant", "tensor.dim"):
+                known[step.result] = self.prologue.scalar(step.result)
+            else:
+                known[step.result if len(step.results) == 1 else _no(step)] = self._apply(
+                    step, list(map(value_of, step.operands))
+                )
+        return list(map(value_of, ending.operands))
+
+    def _affine(self, expression: str, loops: list[Value]) -> Value:
+        if expression.isdigit():
+            return self.block.number(int(expression))
+        raise LeftToIree(f"it reads an array at {expression}")
+
+    def _apply(self, op: Any, operands: list[Value]) -> Value:
+        block, element = self.block, element_of(op.results[0])
+        if op.regions or len(op.results) != 1 or element.startswith("complex"):
+            _no(op)
+        spreads = {operand.spread for operand in operands}
+        if "ramp" in spreads and element in _WIDE:
+            if op.name in _KEEP_RAMPS:
+                return block.integer(op.name.removeprefix("arith."), *operands)
+            if op.name in ("arith.index_cast", "arith.index_castui") and operands[0].type in _WIDE:
+                first = self._apply(op, [block.lane(operands[0], 0)])
+                return replace(first, spread="ramp", is_aligned=operands[0].is_aligned)
+        if spreads <= {"same"}:
+            text = copy_of(op.operation, list(map(str, operands)), [each.type for each in operands], [element])
+            return block.write(text, element, operands)
+        if not op.name.startswith(("arith.", "math.")):
+            lanes = range(block.lanes)
+            return block.gather([self._apply(op, [block.lane(each, lane) for each in operands]) for lane in lanes])
+        vectors = [block.vector(operand) for operand in operands]
+        types = [block.vector_type(each.type) for each in vectors]
+        text = copy_of(op.operation, list(map(str, vectors)), types, [block.vector_type(element)])
+        return block.write(text, element, vectors, "each")
+
+    def _offset(self, window: Window, indices: Indices) -> Value | None:
+        """None unless the lanes are one element, or consecutive ones."""
+        position, sizes = self._positions.get(tuple(indices), (None, ()))
+        if position and position.spread != "each" and window.is_dense and tuple(sizes[1:]) == window.sizes[1:]:
+            return self.block.add(position, window.offset)
+        spread = [
+            (i.spread, stride.constant) for i, stride in zip(indices, window.strides, strict=True) if i.spread != "same"
+        ]
+        if spread not in ([], [("ramp", 1)]):
+            return None
+        offset = window.offset
+        for index, stride in zip(indices, window.strides, strict=True):
+            offset = self.block.add(offset, self.block.multiply(index, stride))
+        return offset
+
+    def _lane_offset(self, window: Window, indices: Indices, lane: int) -> Value:
+        offset = self._offset(window, [self.block.lane(index, lane) for index in indices])
+        assert offset
+        return offset
+
+    def _read(self, window: Window, offset: Value, nontemporal: bool) -> Value:
+        element, memory = window.dtype.mlir, window.memory
+        is_vector = offset.spread == "ramp"
+        text = _access(
+            "load", [memory, offset], [], self.block.vector_type(element) if is_vector else element, nontemporal
+        )
+        return self.block.write(text, element, [offset], "each" if is_vector else "same", is_load=True)
+
+    def _load(self, window: Window, indices: Indices, once: bool) -> Value:
+        block, hint = self.block, once and self.nontemporal_loads
+        access: Access = "stream" if once else "cached"
+        if offset := self._offset(window, indices):
+            value = self._read(window, offset, hint and offset.spread == "ramp")
+            access = access if offset.spread == "ramp" or (once and block.lanes == 1) else "splat"
+        elif indices[-1].in_tile and window.strides[-1].constant == 1:
+            # Each lane loads its own line of the tile, which serves all of the tile's rows.
+            first, down = indices[-1].in_tile
+            starts = [self._lane_offset(window, [*indices[:-1], first], lane) for lane in range(block.lanes)]
+            value = block.gather([block.lane(self._read(window, block.ramp(at, False), hint), down) for at in starts])
+        else:
+            offsets = [self._lane_offset(window, indices, lane) for lane in range(block.lanes)]
+            value, access = block.gather([self._read(window, each, False) for each in offsets]), "strided"
+        self.loads.append(Transfer(window, tuple(indices), access))
+        return value
+
+    def store_all(self, dispatch: Dispatch, indices: Indices) -> None:
+        """Compute and store every result, at these indices into the first."""
+        first = dispatch.stores[0].operands[0]
+        for store in dispatch.stores:
+            there = self._beside(first, indices, store.operands[0])
+            self._store(self.prologue.window(store), there, self.element(store.operands[0], there))
+        for read in self.loads:
+            if any(read.window.memory == each.window.memory and not _same_place(read, each) for each in self.stores):
+                raise LeftToIree("it reads other elements of an array that it writes")
+
+    def _beside(self, first: Any, indices: Indices, other: Any) -> Indices:
+        """The indices into `other` that go with these into `first`."""
+        a, b = producer_of(first), producer_of(other)
+        if a.owner == b.owner and a.owner.name.startswith("linalg."):
+            return indices_at(b.owner, b.result_number, loops_at(a.owner, a.result_number, indices))
+        if self.prologue.shape(first) != self.prologue.shape(other):
+            raise LeftToIree("its results have different shapes")
+        return indices
+
+    def _store(self, window: Window, indices: Indices, value: Value) -> None:
+        block, offset = self.block, self._offset(window, indices)
+        if offset and offset.spread == "ramp":
+            vector = replace(block.vector(value), type=block.vector_type(value.type))
+            block.effect(_access("store", [window.memory, offset], [vector], vector.type, self.nontemporal_stores))
+        else:
+            for lane in range(block.lanes):
+                place = [window.memory, self._lane_offset(window, indices, lane)]
+                block.effect(_access("store", place, [block.lane(value, lane)], value.type, False))
+        self.stores.append(Transfer(window, tuple(indices), "stream" if offset else "strided"))
+
+
+def _no(op: Any) -> Any:
+    raise LeftToIree("it has a constant array inside it" if op.name == "arith.constant" else f"it holds {op.name}")
+
+
+def _same_place(a: Transfer, b: Transfer) -> bool:
+    return (a.window.offset, a.window.strides, a.indices) == (b.window.offset, b.window.strides, b.indices)
+
+
+def _access(kind: str, place: list[Value], stored: list[Value], type: str, nontemporal: bool) -> str:
+    dialect, operands = "vector" if type.startswith("vector") else "memref", [*stored, *place]
+    types, hint = ", ".join(each.type for each in operands), " <{nontemporal = true}>" * nontemporal
+    return f'"{dialect}.{kind}"({", ".join(map(str, operands))}){hint} : ({types}) -> ({"" if stored else type})'
+
+
+def producer_of(tensor: Any) -> Any:
+    """The tensor before the casts that IREE puts around booleans."""
+    while tensor.owner.name in ("arith.extui", "arith.trunci", "tensor.cast"):
+        tensor = tensor.owner.operands[0]
+    return tensor
+
+
+def _result_axes(op: Any, number: int) -> list[int]:
+    axes = (ir.loops_of(op) or _no(op))[len(op.operands) - len(op.results) + number]
+    if len(axes) < ir.loop_count(op):
+        raise LeftToIree("it reduces")
+    if set(axes) != set(range(len(axes))):
+        raise LeftToIree("it scatters its result")
+    return list(map(int, axes))
+
+
+def loops_at(op: Any, number: int, indices: Indices) -> list[Value]:
+    """The point of a linalg op's loops that writes these indices of a result."""
+    return [index for _, index in sorted(zip(_result_axes(op, number), indices, strict=True), key=lambda pair: pair[0])]
+
+
+def indices_at(op: Any, number: int, loops: Indices) -> list[Value]:
+    return [loops[axis] for axis in _result_axes(op, number)]

@@ -1,0 +1,179 @@
+"""One dispatch as IREE formed it: its scalars, the shapes of its tensors, and the memory behind them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from wavesmith.compiler import ir
+from wavesmith.compiler.dispatches.lanes import Block, Value
+from wavesmith.dtypes import DTYPES, DType
+
+LOAD, STORE = "iree_tensor_ext.dispatch.tensor.load", "iree_tensor_ext.dispatch.tensor.store"
+BY_MLIR_NAME = {dtype.mlir: dtype for dtype in reversed(DTYPES.values())}
+
+
+class LeftToIree(Exception):
+    """Why we have no kernel for a dispatch."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dispatch:
+    function: ir.Operation
+    root: ir.Operation  # keeps the function alive
+    as_scripts_see_it: str  # its module, once IREE has prepared it for the target
+
+    @property
+    def name(self) -> str:
+        return ir.symbol(self.function)
+
+    @cached_property
+    def ops(self) -> list[ir.Operation]:
+        return ir.children(self.function)
+
+    @cached_property
+    def stores(self) -> list[ir.Operation]:
+        return [op for op in self.ops if op.name == STORE]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A slice of a binding. The offset and strides count elements."""
+
+    memory: Value
+    dtype: DType
+    offset: Value
+    sizes: tuple[Value, ...]
+    strides: tuple[Value, ...]
+    is_dense: bool
+    is_whole: bool
+    alignment: int  # of the memory, in bytes
+
+
+def element_of(value: Any) -> str:
+    return str(getattr(value.type, "element_type", value.type))
+
+
+def is_tensor(value: Any) -> bool:
+    return str(value.type).startswith("tensor<")
+
+
+def groups_of(reshape: ir.Operation) -> list[list[int]]:
+    return [[axis.value for axis in group] for group in reshape.attributes["reassociation"]]
+
+
+def copy_of(op: ir.Operation, operands: Sequence[str], operand_types: Sequence[str], types: Sequence[str]) -> str:
+    """The op's text, for other operands and types."""
+    text = op.get_asm(print_generic_op_form=True, use_local_scope=True)
+    (attributes,) = re.findall(r'"\([^)]*\)(.*) : \(.*\) -> ', text)
+    return f'"{op.name}"({", ".join(operands)}){attributes} : ({", ".join(operand_types)}) -> ({", ".join(types)})'
+
+
+class Prologue:
+    """Writes, on demand, what is the same for every element."""
+
+    def __init__(self) -> None:
+        self.block = Block()
+        self._scalars: dict[Any, Value] = {}
+        self._windows: dict[Any, Window] = {}
+
+    def scalar(self, value: Any) -> Value:
+        if value not in self._scalars:
+            self._scalars[value] = self._copy(value.owner, value)
+        return self._scalars[value]
+
+    def _copy(self, op: Any, value: Any) -> Value:
+        if not hasattr(op, "operands"):
+            raise LeftToIree("it is written by hand")
+        if op.name == "tensor.dim":
+            return self.shape(op.operands[0])[self.scalar(op.operands[1]).constant or 0]
+        if op.regions or any(map(is_tensor, op.operands)):
+            raise LeftToIree(f"it computes a size or an offset with {op.name}")
+        if op.name == "arith.constant" and str(value.type) == "index":
+            return self.block.number(op.attributes["value"].value)
+        operands = [self.scalar(operand) for operand in op.operands]
+        types = [str(result.type) for result in op.results]
+        text = copy_of(op.operation, list(map(str, operands)), [operand.type for operand in operands], types)
+        name = self.block.name_for(text, 0, results=len(types))
+        copy = Value(f"{name}#{value.result_number}" if len(types) > 1 else name, str(value.type))
+        is_integer = op.name == "arith.constant" and copy.type == "i64"
+        return replace(copy, constant=op.attributes["value"].value) if is_integer else copy
+
+    def mixed(self, static: Sequence[int], dynamic: Sequence[Any]) -> list[Value]:
+        """MLIR lists fixed numbers, with a mark in the place of each that comes from an operand."""
+        rest = iter(dynamic)
+        return [self.scalar(next(rest)) if number == ir.DYNAMIC else self.block.number(number) for number in static]
+
+    def shape(self, tensor: Any) -> list[Value]:
+        op, static = tensor.owner, tensor.type.shape
+        if ir.DYNAMIC not in static:
+            return self.mixed(static, [])
+        if op.name == "tensor.empty":
+            sizes = self.mixed(static, op.operands)
+        elif op.name in (LOAD, "tensor.extract_slice"):
+            _, whole, _, kept = self.slice(op, tensor)
+            sizes = [whole[axis] for axis in kept]
+        elif op.name == "tensor.expand_shape":
+            sizes = self.mixed(op.attributes["static_output_shape"], list(op.operands)[1:])
+        elif op.name == "tensor.collapse_shape":
+            parts = self.shape(op.operands[0])
+            sizes = [self.block.product([parts[axis] for axis in group]) for group in groups_of(op)]
+        elif op.name.startswith("linalg."):
+            sizes = self.shape(op.operands[len(op.operands) - len(op.results) + tensor.result_number])
+        elif op.name.startswith(("arith.", "math.")) or op.name in ("tensor.cast", "tensor.bitcast"):
+            sizes = self.shape(next(filter(is_tensor, op.operands)))
+        else:
+            raise LeftToIree(f"it holds {op.name}")
+        return [size if fixed < 0 else self.block.number(fixed) for size, fixed in zip(sizes, static, strict=True)]
+
+    def slice(self, op: Any, part: Any) -> tuple[list[Value], list[Value], list[Value], list[int]]:
+        """Offsets, sizes and steps for each axis of the whole, and those axes that the tensor `part` keeps."""
+        *_, offsets, sizes, steps = ir.segments(op)
+        static_sizes = list(op.attributes["static_sizes"])
+        return (
+            self.mixed(op.attributes["static_offsets"], offsets),
+            self.mixed(static_sizes, sizes),
+            self.mixed(op.attributes["static_strides"], steps),
+            ir.kept_axes(static_sizes, part.type.shape),
+        )
+
+    def window(self, transfer: Any) -> Window:
+        """What a load reads, or a store writes."""
+        if transfer not in self._windows:
+            self._windows[transfer] = self._window(transfer)
+        return self._windows[transfer]
+
+    def _window(self, transfer: Any) -> Window:
+        part, binding = (transfer.result, transfer.operands[0]) if transfer.results else transfer.operands[:2]
+        element, block = element_of(part), self.block
+        found = re.search(r":tensor<((?:[\d?]+x)*)\w+>>$", str(binding.type))
+        if not found:
+            raise LeftToIree("its arrays have an encoding")
+        if element not in BY_MLIR_NAME or element == "i1":
+            raise LeftToIree(f"it works on {element}")
+        static = [ir.DYNAMIC if size == "?" else int(size) for size in found[1].split("x")[:-1]]
+        whole = self.mixed(static, ir.segments(transfer)[-4])
+        offsets, sizes, steps, kept = self.slice(transfer, part)
+        strides = [block.multiply(block.product(whole[axis + 1 :]), step) for axis, step in enumerate(steps)]
+        is_dense = sizes[1:] == whole[1:] and all(step.constant == 1 for step in steps)
+        subspan = binding.owner
+        alignment = subspan.attributes["alignment"].value if "alignment" in subspan.attributes else 1
+        return Window(
+            self._memory(subspan, element, block.product(whole), alignment),
+            BY_MLIR_NAME[element],
+            block.join(offsets, whole),
+            tuple(sizes[axis] for axis in kept),
+            tuple(strides[axis] for axis in kept),
+            is_dense,
+            is_dense and sizes == whole and len(kept) == len(whole),
+            alignment,
+        )
+
+    def _memory(self, subspan: Any, element: str, length: Value, alignment: int) -> Value:
+        """The binding again, as flat memory."""
+        offset = [self.scalar(each) for each in ir.segments(subspan)[0]] or [self.block.number(0)]
+        flat = f"memref<?x{element}, strided<[1], offset: ?>, #hal.descriptor_type<storage_buffer>>"
+        text = copy_of(subspan.operation, [str(offset[0]), str(length)], ["index", "index"], [flat])
+        memory = self.block.write(re.sub(r"(operandSegmentSizes = array<i32:)[^>]*", r"\1 1, 1", text), flat)
+        return self.block.write(f"memref.assume_alignment {memory}, {alignment} : {flat}", flat)

@@ -1,0 +1,102 @@
+"""Read what a user's program takes, returns and loads, whichever front end wrote it."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import structs
+
+from wavesmith.bundle.declaration import read_declaration, read_parameter
+from wavesmith.bundle.manifest import Parameter
+from wavesmith.bundle.plan import Formula
+from wavesmith.compiler import ir
+from wavesmith.compiler.module import Source
+from wavesmith.compiler.sizes import Sizes
+from wavesmith.errors import CompileError
+
+_NAMED = re.compile(r'#(?:flow|stream)\.parameter\.named<(?:(".*?")::)?(".*?")[,>].* (tensor<.*>)$')
+_TWIN = "$async"  # IREE gives a torch-dialect function's body to a second function, which takes two fences more
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Sizes that must be equal have the same name."""
+
+    inputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    requires: tuple[Formula, ...]
+
+
+def signatures(source: Source, written: ir.Operation, dispatched: ir.Operation) -> dict[str, Signature]:
+    """By function. `written` is the program after IREE's input stage, and `dispatched` any later stage."""
+    functions = {ir.symbol(op): op for op in ir.children(written) if op.name in ("func.func", "util.func")}
+    found = {}
+    for op in (op for op in ir.children(dispatched) if op.name == "util.func"):
+        name = ir.symbol(op)
+        if "iree.reflection" in op.attributes and "iree.abi.declaration" in op.attributes["iree.reflection"]:
+            declared = read_declaration(name, op.attributes["iree.reflection"]["iree.abi.declaration"].value)
+            arguments, returned = functions[name].regions[0].blocks[0].arguments, ir.children(functions[name])[-1]
+            found[name] = _named(functions[name], *declared, list(arguments), list(returned.operands))
+        elif name + _TWIN in functions:
+            found[name] = _from_torch(source, name, functions[name + _TWIN])
+    if not found:
+        raise CompileError(f"{source.label} has no public func.func to call")
+    return found
+
+
+def _from_torch(source: Source, name: str, twin: ir.Operation) -> Signature:
+    *body, ending = ir.children(twin)
+    arguments = list(twin.regions[0].blocks[0].arguments)[:-2]
+    imported = {op.operands[0]: op.result for op in body if op.name == "hal.tensor.import"}
+    updated = {operand for op in body if op.name == "hal.tensor.alias" for operand in op.operands}
+    taken = [imported.get(argument, argument) for argument in arguments]
+    exported = {op.result: op.operands[0] for op in body if op.name == "hal.tensor.export"}
+    returned = [exported.get(value, value) for value in ending.operands]
+    types = [str(value.type) for value in (*taken, *returned)]
+    # IREE has forgotten which integers were unsigned, and the type of an argument that is never read.
+    if any(re.search(r"[x<]i\d\d?>|^!", each) for each in types):
+        types = _types_as_written(source, name, types)
+    inputs = [
+        structs.replace(read_parameter(name, f"input{number}", types[number]), is_updated=argument in updated)
+        for number, argument in enumerate(arguments)
+    ]
+    outputs = [read_parameter(name, f"output{number}", each) for number, each in enumerate(types[len(taken) :])]
+    return _named(twin, inputs, outputs, taken, returned)
+
+
+def _types_as_written(source: Source, name: str, types: list[str]) -> list[str]:
+    root = ir.parse(source.data, source.label)
+    function = next(op for op in ir.children(root) if op.name == "func.func" and ir.symbol(op) == name)
+    declared = function.attributes["function_type"].value
+    written = [re.fullmatch(r"!torch\.v?tensor<\[(.*)\],(\w+)>", str(t)) for t in (*declared.inputs, *declared.results)]
+    return [
+        f"tensor<{''.join(size + 'x' for size in found[1].split(',') if size)}{found[2]}>" if found else converted
+        for found, converted in zip(written, types, strict=True)
+    ]
+
+
+def _named(function: ir.Operation, inputs: Any, outputs: Any, taken: list[Any], returned: list[Any]) -> Signature:
+    sizes, names = Sizes(function), dict[str, str]()
+
+    def renamed(parameter: Parameter, value: Any) -> Parameter:
+        if parameter.shape is None:
+            return parameter
+        found = sizes.shape(value) or [size if isinstance(size, int) else [size] for size in parameter.shape]
+        shape = [size if isinstance(size, int) else names.setdefault(str(size), f"n{len(names)}") for size in found]
+        return structs.replace(parameter, shape=tuple(shape))
+
+    return Signature(tuple(map(renamed, inputs, taken)), tuple(map(renamed, outputs, returned)), sizes.requirements())
+
+
+def named_parameters(written: ir.Operation, dispatched: ir.Operation) -> tuple[Parameter, ...]:
+    """The arrays that it loads from a parameter file, each named SCOPE::KEY."""
+    attribute_type, found = ir.bindings().Attribute, {}
+    for op in ir.walk(written):
+        for name in {"initial_value", "value"} & set(op.attributes):
+            # Arrays have classes of their own, and can be too large to print.
+            if type(op.attributes[name]) is attribute_type and (named := _NAMED.match(str(op.attributes[name]))):
+                scope, key = (attribute_type.parse(each or '""', op.context).value for each in named.groups()[:2])
+                found[key, scope] = read_parameter("the program", f"{scope}::{key}", named[3])
+    constants = [op.attributes["value"] for op in ir.walk(dispatched) if op.name == "util.buffer.constant"]
+    in_use = {getattr(constant, "value", None) for constant in constants}
+    return tuple(parameter for (key, _), parameter in found.items() if key in in_use)
