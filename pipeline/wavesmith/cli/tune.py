@@ -20,7 +20,7 @@ from wavesmith.tuning.isolation import Child
 from wavesmith.tuning.jobs import Job
 from wavesmith.tuning.journal import Journal
 from wavesmith.tuning.problem import show, space_of
-from wavesmith.tuning.search import Outcome, Settings
+from wavesmith.tuning.search import MOST_CANDIDATES, Outcome, Settings
 from wavesmith.tuning.session import LocalRunner, Runner, Session, open_device
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -38,7 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-t", "--target", help="one gfx or product name, cuda or cpu (default: the device's)")
     add("-d", "--device", help="where to time (default: the first GPU of the target; with none, it is an estimate)")
     add("--budget", default="10m", metavar="TIME", help="for the whole run, such as 90s or 2h (default: %(default)s)")
-    add("--candidates", type=int, default=32, metavar="N", help="the model's N best for each (default: %(default)s)")
+    add(
+        "--candidates",
+        type=int,
+        default=MOST_CANDIDATES,
+        metavar="N",
+        help="the model's N best for each (default: %(default)s)",
+    )
     add("--cluster", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
     add("-j", "--jobs", type=int, default=min(8, os.cpu_count() or 1), help="compiles at once (default: %(default)s)")
     add("--timeout", type=float, default=Settings.timeout, help="seconds for each compile or trial (default: 300)")

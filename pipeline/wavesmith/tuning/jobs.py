@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from wavesmith import cache
 from wavesmith.bundle.manifest import Bundle
@@ -29,7 +29,10 @@ class Job:
     @staticmethod
     def of(problem: Problem, target: Target, most: int) -> "Job":
         every, default = ranked(problem, target), space_of(problem.family).default(problem, target)
-        return Job(problem, target, default, every[: 1 + most], len(every))
+        return Job(problem, target, default, every, len(every)).cut_to(most)
+
+    def cut_to(self, most: int) -> "Job":
+        return replace(self, candidates=self.candidates[: 1 + most])
 
     def numbers(self, number: int) -> Values:
         return self.candidates[number].numbers or self.default

@@ -119,4 +119,9 @@ def ranked(problem: Problem, target: Target) -> list[Candidate]:
 def show(numbers: Values, beside: Values) -> str:
     """Those that differ, as --set takes them."""
     differing = {name: value for name, value in numbers.items() if beside.get(name) != value}
-    return ",".join(f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in differing.items()) or "the default"
+    return (
+        ",".join(
+            f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in differing.items()
+        )
+        or "the default"
+    )

@@ -17,6 +17,7 @@ from wavesmith.tuning.journal import Journal, Note, key_of
 from wavesmith.tuning.problem import show
 from wavesmith.tuning.trials import DeviceFacts
 
+MOST_CANDIDATES = 32  # unless the user says otherwise
 _SCREENING_SHARE = 0.8  # of the time; the rest is kept for the race
 _SCREENING_ROUNDS, _RACE_ROUNDS, _CONFIRMING_ROUNDS = 3, 11, 21
 _FINALISTS = 6

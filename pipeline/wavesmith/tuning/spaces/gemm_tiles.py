@@ -25,7 +25,7 @@ _AMD_TILES = (
     (256, 256, 2, 2), (256, 192, 2, 2), (192, 256, 2, 2), (256, 128, 2, 2), (128, 256, 2, 2), (128, 128, 2, 4),
     (128, 64, 4, 2), (64, 128, 2, 4), (32, 32, 2, 2),
 )  # fmt: skip
-_CPU_TILES = (16, 32, 64, 128), (32, 64, 128, 256)
+_CPU_TILES = (6, 24, 54, 96), (64, 128), (16, 32, 64)
 _SMALL_TILE = 128 * 64  # these get deeper slabs, or they would wait at a barrier too often
 _SPLIT_TILE = 128 * 128  # a product with too few of these to fill the chip does not want larger ones
 _MOST_STAGES = 4
@@ -58,7 +58,7 @@ def _pipelines(schedule: Schedule, product: Product, target: Target) -> Iterator
 def schedules(usual: Schedule, product: Product, target: Target) -> Iterator[Schedule]:
     """`usual` gives the numbers that are not varied. AMD chips, where nothing has been timed, get a wider list."""
     if target.driver == "cpu":
-        yield from (replace(usual, tile_m=m, tile_n=n) for m, n in combinations(*_CPU_TILES))
+        yield from (replace(usual, tile_m=m, tile_n=n, tile_k=k) for m, n, k in combinations(*_CPU_TILES))
         return
     is_amd = target.driver == "hip"
     for instruction, (m, n, down, across) in combinations(
