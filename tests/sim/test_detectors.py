@@ -280,4 +280,6 @@ def test_what_is_unknown_is_named_even_where_no_wave_goes(line, message):
 
 def test_a_kernel_that_flushes_subnormals_is_refused():
     with reports("unsupported", "float_denorm_mode_32"):
-        launch("", float_denorm_mode_32=0)
+        launch("", float_denorm_mode_32=1)
+    with reports("unsupported", "outlasts a block"):
+        launch("s_denorm_mode 12")

@@ -197,3 +197,18 @@ def test_a_long_branch_lands_on_its_label():
         v_mov_b32 v1, 2
     .Lfar:"""
     assert set(lanes_of_v1(code)) == {1}
+
+
+@pytest.mark.parametrize(
+    "code, values, expected",
+    [
+        ("v_mul_f32 v1, v2, v3", [f32(1e-40), f32(1e30)], 0),
+        ("v_mul_f32 v1, v2, v3", [f32(-1e-20), f32(1e-20)], f32(-0.0)),
+        ("v_pk_add_f32 v[4:5], v[2:3], v[2:3]\nv_mov_b32 v1, v5", [1, 1], 0),
+        ("v_mov_b32 v1, v2", [1], 1),
+        ("v_cmp_class_f32 vcc, v2, v3\nv_mov_b32 v1, vcc_lo", [1, 0x80], 0xFFFFFFFF),
+        ("s_denorm_mode 15\nv_add_f32 v1, v2, v2\ns_denorm_mode 12", [1], 2),
+    ],
+)
+def test_a_kernel_that_flushes_subnormals(code, values, expected):
+    assert set(lanes_of_v1(loading(values) + code, float_denorm_mode_32=0)) == {expected}

@@ -10,7 +10,7 @@ import numpy as np
 from wavesmith.isa.accesses import direct_load_width
 from wavesmith.isa.assembly import GfxKernel, Instruction
 from wavesmith.isa.main_loop import busiest_loops
-from wavesmith.sim.decode import arithmetic, atomics, control, lanes, matrix, staging, transfers
+from wavesmith.sim.decode import arithmetic, atomics, control, lanes, matrix, modes, staging, transfers
 from wavesmith.sim.decode.context import Context, Modifiers
 from wavesmith.sim.faults import SimulationError, Unsupported
 from wavesmith.sim.state.waves import Step
@@ -27,14 +27,6 @@ _CLASSES = (  # the first that matches
     ("lds", re.compile(r"ds_.*")),
     ("vmem", re.compile(r".*")),
 )
-# Subnormals kept and rounding to nearest, which is all that IREE and hipcc ask for by default.
-_FLOAT_MODES = {
-    "float_round_mode_32": "0",
-    "float_round_mode_16_64": "0",
-    "float_denorm_mode_32": "3",
-    "float_denorm_mode_16_64": "3",
-    "fp16_overflow": "0",
-}
 
 
 @dataclass(frozen=True)
@@ -53,9 +45,6 @@ class Program:
         self.kernel = kernel
         self.lanes = 32 if kernel.descriptor.get("wavefront_size32") == "1" else 64
         self.constants = np.frombuffer(bytes(kernel.constants.data), np.uint8).copy()
-        for mode, value in _FLOAT_MODES.items():
-            if kernel.descriptor.get(mode, value) != value:
-                raise SimulationError("unsupported", f"unknown mode {mode} {kernel.descriptor[mode]}", kernel.name)
         steps = _decode_all(Context(target, kernel, self.lanes, self.constants.ctypes.data))
         self.direct_loads = any(map(direct_load_width, kernel.instructions))
         if self.direct_loads:
@@ -103,12 +92,16 @@ def _block(kernel: GfxKernel, steps: list[Step], start: int, end: int) -> Block:
 def _decode_all(context: Context) -> list[Step]:
     steps = []
     index_mode = None
+    flushing = modes.flushing(context.kernel)
     for position, instruction in enumerate(context.kernel.instructions):
+        here = replace(context, position=position, flushes=flushing[position])
         try:
-            if index_mode and instruction.mnemonic.startswith("v_"):
-                steps.append(lanes.decode_indexed(instruction, index_mode, context))
+            if modes.sets_mode(instruction):
+                steps.append(control.nothing)
+            elif index_mode and instruction.mnemonic.startswith("v_"):
+                steps.append(lanes.decode_indexed(instruction, index_mode, here))
             else:
-                steps.append(decode(instruction, replace(context, position=position)))
+                steps.append(decode(instruction, here))
         except Unsupported as error:
             raise SimulationError("unsupported", str(error), context.kernel.name, instruction=instruction) from None
         if instruction.mnemonic.startswith("s_set_gpr_idx_"):

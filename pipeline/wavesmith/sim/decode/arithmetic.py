@@ -11,6 +11,7 @@ from wavesmith.sim.arrays import Array, Lanes
 from wavesmith.sim.decode import operands
 from wavesmith.sim.decode.context import Context, Modifiers, operands_of
 from wavesmith.sim.decode.dpp import Shuffle, decode_dpp
+from wavesmith.sim.decode.modes import with_flushing
 from wavesmith.sim.decode.operands import Field, Reader, Rest, Writer
 from wavesmith.sim.faults import Unsupported
 from wavesmith.sim.semantics import find_operation
@@ -40,14 +41,17 @@ class Bound:
 def decode(instruction: Instruction, modifiers: Modifiers, context: Context) -> Step | None:
     name = re.sub(r"(_e32|_e64)?(_dpp|_sdwa)?$", "", instruction.mnemonic, count=1)
     if name.startswith("v_pk_"):
-        return _step(_bind_packed(name, instruction, modifiers, context))
-    if _MIX.fullmatch(name):
-        return _step([_bind_mixed(name, instruction, modifiers, context)])
-    if find_operation(name, len(instruction.operands), context.target.fp8) is None:
+        parts = _bind_packed(name, instruction, modifiers, context)
+    elif _MIX.fullmatch(name):
+        parts = [_bind_mixed(name, instruction, modifiers, context)]
+    elif find_operation(name, len(instruction.operands), context.target.fp8):
+        parts = [_bind(name, instruction, modifiers, context)]
+        if instruction.paired:
+            parts.append(_bind(instruction.paired.mnemonic, instruction.paired, modifiers, context))
+    else:
         return None
-    parts = [_bind(name, instruction, modifiers, context)]
-    if instruction.paired:
-        parts.append(_bind(instruction.paired.mnemonic, instruction.paired, modifiers, context))
+    if context.flushes and "_class_" not in name:
+        parts = [replace(part, operation=with_flushing(part.operation)) for part in parts]
     return _step(parts)
 
 

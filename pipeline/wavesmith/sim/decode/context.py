@@ -57,6 +57,7 @@ class Context:
     # The address of the kernel's constants. For s_getpc, instruction n is at this address plus n.
     image: int
     position: int = 0
+    flushes: bool = False  # f32 subnormals
 
     @property
     def major(self) -> int:

@@ -36,7 +36,7 @@ def _median(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return np.where(np.isnan(a) | np.isnan(b) | np.isnan(c), min_number(low, c), middle)
 
 
-def _flushed(a: Lanes) -> Lanes:
+def flushed(a: Lanes) -> Lanes:
     return np.where(np.abs(a) < np.finfo(a.dtype).smallest_normal, np.copysign(0, a), a)
 
 
@@ -46,13 +46,13 @@ def _transcendental(function: Function) -> Function:
     def approximate(a: Lanes) -> Lanes:
         if a.dtype != np.float32:
             return function(a.astype(np.float64))
-        return _flushed(function(_flushed(a).astype(np.float64)).astype(np.float32))
+        return flushed(function(flushed(a).astype(np.float64)).astype(np.float32))
 
     return approximate
 
 
 def _unfused(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    return _flushed(_flushed(_flushed(a) * _flushed(b)) + _flushed(c))
+    return flushed(flushed(flushed(a) * flushed(b)) + flushed(c))
 
 
 def _fraction(a: Lanes) -> Lanes:

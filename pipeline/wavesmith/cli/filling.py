@@ -1,0 +1,64 @@
+"""How a matrix product's workgroups fill a chip, as `wavesmith inspect` shows it."""
+
+import argparse
+import re
+from dataclasses import dataclass
+
+from wavesmith.bundle.gemm import ANY_LAYOUT, MAX_SIZE, Facts, Size, best_fit
+from wavesmith.bundle.manifest import Bundle, Kernel
+from wavesmith.targets import find_target
+
+
+@dataclass(frozen=True)
+class Filling:
+    """A round gives each CU one workgroup."""
+
+    size: str
+    layout: str
+    workgroups: int
+    compute_units: int
+    rounds: int
+    last_round_share: float
+
+    def __str__(self) -> str:
+        rounds = "1 round, which" if self.rounds == 1 else f"{self.rounds} rounds, of which the last"
+        return (
+            f"takes {self.size} {self.layout} as {self.workgroups} workgroups:"
+            f" {rounds} fills {self.last_round_share:.0%} of {self.compute_units} CUs"
+        )
+
+
+def parse_size(text: str) -> Size:
+    if not re.fullmatch(r"[0-9]{1,10}(x[0-9]{1,10}){2,3}", text):
+        raise argparse.ArgumentTypeError(f"{text!r:.40} is not MxNxK or BATCHESxMxNxK, such as 3072x3264x1536")
+    *batches, m, n, k = sizes = [int(word) for word in text.split("x")]
+    if not 1 <= min(sizes) <= max(sizes) <= MAX_SIZE:
+        raise argparse.ArgumentTypeError(f"sizes are from 1 to {MAX_SIZE}")
+    return Size(m, n, k, *batches)
+
+
+def fillings(bundle: Bundle, kernel: Kernel, target: str, size: Size | None) -> dict[str, Filling]:
+    """By module. With `size`, for the variant that it takes in each layout. Without, for those of one fixed size."""
+    units = find_target(target).compute_units
+    if kernel.family != "gemm" or not units:
+        return {}
+    per_element = 2 if kernel.definition.get("format") == "mxfp4" else 1
+    variants = {variant.module: Facts.of(variant.guard) for variant in bundle.variants(kernel, target)}
+    if size is None:
+        taken = {name: Size(facts.m, facts.n, facts.k) for name, facts in variants.items() if facts.m}
+    else:
+        stored, taken = size._replace(k=-(-size.k // per_element)), {}
+        for layout in {facts.layout for facts in variants.values()} - {ANY_LAYOUT}:
+            able = [name for name, facts in variants.items() if facts.layout == layout and facts.takes_size(stored)]
+            if able:
+                taken[able[best_fit([variants[name] for name in able], stored, units)]] = stored
+
+    def filling(facts: Facts, stored: Size) -> Filling:
+        sizes = [stored.batches] * (stored.batches > 1) + [stored.m, stored.n, stored.k * per_element]
+        workgroups = facts.workgroups(stored, units)
+        earlier_rounds, last = divmod(workgroups - 1, units)
+        return Filling(
+            "x".join(map(str, sizes)), facts.layout, workgroups, units, earlier_rounds + 1, (last + 1) / units
+        )
+
+    return {name: filling(variants[name], stored) for name, stored in taken.items()}
