@@ -80,7 +80,7 @@ def _on_gpu() -> Iterator[Row]:
             tuned = next(number for number in times if job.candidates[number].numbers == outcome.record.schedule)
             best = min(times.values())
             columns.append((times[first], times[tuned], times[0], best))
-            note = f"in {taken:.0f} s; the model's first reaches {best / times[first]:.1%}, the default {best / times[0]:.1%}"
+            note = f"in {taken:.0f} s; first choice {best / times[first]:.1%}, default {best / times[0]:.1%}"
             yield Row(
                 f"tuned {job.problem.name}", device.product, times[tuned], f"the best of {len(times)}", best, note=note
             )

@@ -1,10 +1,11 @@
 """One thing to tune, and what the search needs from its op family."""
 
 import importlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import Any, Protocol, cast
 
 from msgspec import Struct
 
@@ -13,15 +14,13 @@ from wavesmith.compiler.iree import Options
 from wavesmith.errors import SpecError
 from wavesmith.kernel_list import Entry
 from wavesmith.records import Values
+from wavesmith.runtime.loading import Kernels
 from wavesmith.schedules import Overrides
 from wavesmith.targets import Target
-
-if TYPE_CHECKING:
-    from wavesmith.tuning.places import Place
+from wavesmith.tuning.places import Place, Work
 
 _TUNED = ("elementwise", "select", "quantize", "gemm", "program")
 Kernel = Callable[..., Any]
-Work = Callable[[], object]
 
 
 class Untunable(SpecError):
@@ -63,10 +62,21 @@ class Sizes:
         return self.items or (2**24 if target.driver == "cpu" else 2**26)
 
 
-class Workload(Protocol):
+class Workload(ABC):
+    """A problem's inputs on one device."""
+
+    def __init__(self, problem: Problem, place: Place) -> None:
+        self._problem, self._place = problem, place
+
+    def open(self, bundle: Bundle) -> Kernel:
+        (kernel,) = Kernels(bundle, self._place.device).values()
+        return kernel
+
+    @abstractmethod
     def check(self, kernel: Kernel, numbers: Values) -> None:
         """Raises Mismatch if its result differs from the reference."""
 
+    @abstractmethod
     def bind(self, kernel: Kernel) -> Work:
         """The call to time."""
 
@@ -88,7 +98,7 @@ class Space(Protocol):
     def build(self, problem: Problem, numbers: Values, target: Target, options: Options) -> Bundle:
         """One kernel, with only the variant that is timed. Raises CompileError if it spills."""
 
-    def workload(self, problem: Problem, place: "Place") -> Workload: ...
+    def workload(self, problem: Problem, place: Place) -> Workload: ...
 
 
 def space_of(family: str) -> Space:

@@ -14,7 +14,7 @@ from wavesmith.tuning import noise
 from wavesmith.tuning.isolation import OPENING_SECONDS, Child, Hung
 from wavesmith.tuning.jobs import Job
 from wavesmith.tuning.journal import Journal, Note, key_of
-from wavesmith.tuning.problem import show
+from wavesmith.tuning.problem import show, space_of
 from wavesmith.tuning.trials import DeviceFacts
 
 MOST_CANDIDATES = 32  # unless the user says otherwise
@@ -133,6 +133,8 @@ class Search:
             self._journal.add(Note(note.key, note.starts + 1))
             try:
                 note = Note(note.key, seconds=statistics.median(self._time([number], _SCREENING_ROUNDS, 0.1)[0]))
+                self._admitted.remove(number)
+                self._call("forget", number, patience=self._patience)
             except (OutOfTime, KeyboardInterrupt):
                 self._journal.add(note)
                 raise
@@ -202,12 +204,13 @@ class Search:
 
     def _estimate(self) -> Outcome:
         job, winner = self._job, 0
+        is_checked = self._device and getattr(space_of(job.problem.family), "IS_SIMULATED", True)
         for number, candidate in enumerate(job.candidates[1:], 1):
             if candidate.estimate * _TRUSTED_GAIN > job.candidates[0].estimate:
                 break
             try:
                 self._bundle(number)
-                if self._device:
+                if is_checked:
                     self._admit(number)
             except OutOfTime:
                 raise
@@ -216,7 +219,7 @@ class Search:
                 continue
             winner = number
             break
-        checked = "; its result was checked in the simulator" if winner and self._device else ""
+        checked = "; its result was checked in the simulator" if winner and is_checked else ""
         method = f"an analytical model, with nothing timed; the best of {job.legal} schedules{checked}"
         estimates = job.candidates[winner].estimate, job.candidates[0].estimate
         return Outcome(self._record(winner, *estimates, figures="estimated", method=method), True)

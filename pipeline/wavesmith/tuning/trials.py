@@ -11,9 +11,8 @@ from wavesmith.bundle.manifest import Bundle
 from wavesmith.errors import CompileError
 from wavesmith.records import Values
 from wavesmith.runtime.devices import Device, Gpu, SimulatedDevice, find_device, gpus
-from wavesmith.runtime.loading import Kernels
-from wavesmith.tuning.places import Place, place_for
-from wavesmith.tuning.problem import Problem, Work, Workload, space_of
+from wavesmith.tuning.places import Place, Work, place_for
+from wavesmith.tuning.problem import Problem, Workload, space_of
 
 _MOST_CALLS = 40  # in one sample
 
@@ -65,13 +64,17 @@ class Trials:
             self._default_spill = spilled  # some math functions keep a table there
         if spilled > self._default_spill:
             raise CompileError(f"it spills {spilled} bytes a thread")
-        (kernel,) = Kernels(bundle, place.device).values()
+        kernel = self._workload.open(bundle)
         self._workload.check(kernel, numbers)
         if not isinstance(place.device, SimulatedDevice):
             work = self._workload.bind(kernel)
             work()
             calls = round(place.sample_seconds / max(place.seconds(work, 1), 1e-7))
             self._calls[number] = work, min(max(calls, 1), _MOST_CALLS)
+
+    def forget(self, number: int) -> None:
+        """A program's candidate holds a copy of its weights."""
+        del self._calls[number]
 
     def time(self, numbers: Sequence[int], rounds: int, seconds: float) -> list[list[float]]:
         """Each candidate's seconds a call in each round. They take turns, and stop early to keep within `seconds`."""

@@ -20,8 +20,8 @@ from wavesmith.ops.expression.promotion import Weight
 from wavesmith.records import Values, keys
 from wavesmith.schedules import elementwise_schedule
 from wavesmith.targets import Target
-from wavesmith.tuning.places import Place
-from wavesmith.tuning.problem import Kernel, Problem, Sizes, Work, legal
+from wavesmith.tuning.places import Place, Work
+from wavesmith.tuning.problem import Kernel, Problem, Sizes, Workload, legal
 from wavesmith.tuning.spaces import streaming
 
 _ROW = 4096
@@ -87,9 +87,10 @@ def build(problem: Problem, numbers: Values, target: Target, options: Options) -
     return compile_elementwise("candidate", spec, target, overrides, options, guards[: 1 + _has_rows(spec)])
 
 
-class _Workload:
+class _Workload(Workload):
     def __init__(self, problem: Problem, place: Place) -> None:
-        self._spec, self._items, self._place = spec_from(problem.entry), problem.sizes["items"], place
+        super().__init__(problem, place)
+        self._spec, self._items = spec_from(problem.entry), problem.sizes["items"]
 
     def _shape(self, items: int) -> tuple[int, ...]:
         return (max(2, -(-items // _ROW)), _ROW) if _has_rows(self._spec) else (items,)

@@ -33,8 +33,8 @@ from wavesmith.runtime.devices import SimulatedDevice
 from wavesmith.schedules import Overrides, gemm_table
 from wavesmith.targets import Target
 from wavesmith.tuning.chips import chip_of
-from wavesmith.tuning.places import Place
-from wavesmith.tuning.problem import Kernel, Problem, Sizes, Untunable, Work
+from wavesmith.tuning.places import Place, Work
+from wavesmith.tuning.problem import Kernel, Problem, Sizes, Untunable, Workload
 from wavesmith.tuning.spaces import gemm_model, gemm_tiles
 from wavesmith.tuning.spaces.streaming import sample
 
@@ -162,9 +162,10 @@ def build(problem: Problem, numbers: Values, target: Target, options: Options) -
     return compile_gemm("candidate", spec, target, [variant], None, options)
 
 
-class _Workload:
+class _Workload(Workload):
     def __init__(self, problem: Problem, place: Place) -> None:
-        self._spec, self._size, self._place = _spec(problem), _size(problem), place
+        super().__init__(problem, place)
+        self._spec, self._size = _spec(problem), _size(problem)
         if isinstance(place.device, SimulatedDevice):  # more than one tile each way, and little more
             self._size = Size(min(self._size.m, 272), min(self._size.n, 272), min(self._size.k, 320))
         self._random = np.random.default_rng(0)

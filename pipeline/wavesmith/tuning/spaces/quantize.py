@@ -19,8 +19,8 @@ from wavesmith.ops.quantize.schedule import VECTOR_BYTES, Schedule, Tiling, tile
 from wavesmith.records import Values
 from wavesmith.schedules import quantize_schedule
 from wavesmith.targets import Target
-from wavesmith.tuning.places import Place
-from wavesmith.tuning.problem import Kernel, Problem, Sizes, Work, legal
+from wavesmith.tuning.places import Place, Work
+from wavesmith.tuning.problem import Kernel, Problem, Sizes, Workload, legal
 from wavesmith.tuning.spaces import streaming
 
 _BLOCK_OVERHEAD = 8  # the shuffles and the reciprocal cost a thread about as much as this many more bytes
@@ -76,9 +76,10 @@ def build(problem: Problem, numbers: Values, target: Target, options: Options) -
     return compile_quantize("candidate", _spec(problem.entry), target, schedule, overrides, options, with_copies=False)
 
 
-class _Workload:
+class _Workload(Workload):
     def __init__(self, problem: Problem, place: Place) -> None:
-        self._spec, self._items, self._place = _spec(problem.entry), problem.sizes["items"], place
+        super().__init__(problem, place)
+        self._spec, self._items = _spec(problem.entry), problem.sizes["items"]
         self._table = {"table": np.linspace(-1, 1, TABLE_LENGTH, dtype=np.float32)} if self._spec.has_table else {}
 
     def check(self, kernel: Kernel, numbers: Values) -> None:

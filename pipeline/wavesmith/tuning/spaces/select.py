@@ -22,8 +22,8 @@ from wavesmith.ops.select.spec import Spec, spec_from
 from wavesmith.records import Values, keys
 from wavesmith.schedules import select_schedule
 from wavesmith.targets import Target
-from wavesmith.tuning.places import Place
-from wavesmith.tuning.problem import Kernel, Problem, Sizes, Work, legal
+from wavesmith.tuning.places import Place, Work
+from wavesmith.tuning.problem import Kernel, Problem, Sizes, Workload, legal
 from wavesmith.tuning.spaces import streaming
 
 _LOOK_BACK_TRIPS = 4  # a ticket, a status written, the earlier ones read, and the stores
@@ -88,9 +88,10 @@ def build(problem: Problem, numbers: Values, target: Target, options: Options) -
     )
 
 
-class _Workload:
+class _Workload(Workload):
     def __init__(self, problem: Problem, place: Place) -> None:
-        self._spec, self._items, self._place = _spec(problem.entry), problem.sizes["items"], place
+        super().__init__(problem, place)
+        self._spec, self._items = _spec(problem.entry), problem.sizes["items"]
 
     def _inputs(self, items: int) -> dict[str, Any]:
         random, spec = np.random.default_rng(0), self._spec
