@@ -4,16 +4,12 @@
 // Each array arrives as memory that starts on a 64-byte boundary, with an offset and strides in elements.
 // Which lane decodes which code follows from the matrix instruction, so the body is below linalg.
 //# set out = arrays[-1]
+//# set workload = ["m", "n", "batches"]
 
 stream.executable private @${name}_code {
   stream.executable.export public @${name} workgroups(%m: index, %n: index, %batches: index) -> (index, index, index) {
-    %one = arith.constant 1 : index
-    %rows = arith.constant ${shape.rows} : index
-    %columns = arith.constant ${shape.columns} : index
-    %down = arith.ceildivui %m, %rows : index
-    %across = arith.ceildivui %n, %columns : index
-    %tiles = arith.muli %down, %across : index
-    stream.return %tiles, %batches, %one : index, index, index
+    %x, %y, %z = iree_tensor_ext.dispatch.workgroup_count_from_slice(%m, %n, %batches)
+    stream.return %x, %y, %z : index, index, index
   }
   builtin.module {
 //# for symbol, entries in tables.items()
@@ -29,6 +25,11 @@ stream.executable private @${name}_code {
       %whole = arith.constant 2147483647 : index
 //# for array in arrays
       %${array.name}_memory = stream.binding.subspan %${array.name}_binding[%origin] : !stream.binding -> ${array.memory}{%whole}
+//# endfor
+//# for size in workload
+      %${size}_index = arith.index_castui %${size}_word : i32 to index
+      %${size}_ordinal = iree_tensor_ext.dispatch.workload.ordinal %${size}_index, ${loop.index0} : index
+      %${size} = arith.index_castui %${size}_ordinal : index to i32
 //# endfor
 //# for line in lines
       ${line}
@@ -47,8 +48,8 @@ func.func @${name}(
 //# for array in arrays
   %${array.name}_room = tensor.dim %${array.name}, %origin : ${array.tensor}
 //# endfor
-//# for size in ["m", "n", "batches"]
-  %${size}_index = arith.index_castui %${size} : i32 to index
+//# for size in workload
+  %${size}_index = arith.index_castui %${size}_word : i32 to index
 //# endfor
   %written = flow.dispatch @${name}_code::@${name}[%m_index, %n_index, %batches_index](
       %${arrays | map(attribute="name") | join(", %")}, %${words | map("first") | join(", %")}) : (

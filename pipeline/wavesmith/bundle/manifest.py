@@ -9,7 +9,7 @@ from wavesmith.bundle.plan import Copy, Formula, Launch, Plan, Weight
 
 FORMAT = 2
 # Each has a module of its name in wavesmith.runtime and in wavesmith.families.
-FAMILIES = ("elementwise", "select", "quantize", "gemm", "program")
+FAMILIES = ("elementwise", "select", "quantize", "gemm", "quantized_linear", "program")
 
 # How an array's innermost dimension is read or written.
 # stream: consecutive, and no element twice. cached: consecutive. splat: one value. strided: any step.

@@ -14,15 +14,15 @@ from wavesmith.errors import CompileError
 from wavesmith.isa.summary import CodeSummary
 from wavesmith.ops.expression.conversions import storage_type
 from wavesmith.ops.expression.values import Value
-from wavesmith.ops.gemm.emitter import GLOBAL, Emitter, widen
+from wavesmith.ops.gemm.emitter import GLOBAL, Emitter, divide_up, widen
 from wavesmith.ops.gemm.payload import apply_epilogue, scalar_words
 from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix
-from wavesmith.ops.gemm.tile_program import TileProgram
+from wavesmith.ops.gemm.tile_program import TileProgram, ask_for_workgroups, batch_number
 from wavesmith.ops.quantize import tables
 from wavesmith.ops.quantized_linear.cpu import CpuProgram
 from wavesmith.ops.quantized_linear.feed import DequantizingFeed
 from wavesmith.ops.quantized_linear.few_rows import FewRowsProgram
-from wavesmith.ops.quantized_linear.schedule import CpuTask, FewRows, Numbers, Shape
+from wavesmith.ops.quantized_linear.schedule import CpuTask, FewRows, Numbers, Shape, Tiles
 from wavesmith.ops.quantized_linear.spec import Spec
 from wavesmith.ops.quantized_linear.weights import SCALING_BYTES, Table, Weights
 from wavesmith.ops.templates import render
@@ -57,7 +57,7 @@ class _Array:
             Value(code, f"%{self.name}_stride{axis}", "i64") if known is None else known
             for axis, known in enumerate(self.strides)
         )
-        number = widen(code.index("stream.dispatch.workgroup.id[1] : index"))
+        number = widen(batch_number(code))
         return Matrix(code.advance(self.start(code), number * batch * self.dtype.size), self.dtype, row, column)
 
 
@@ -105,6 +105,8 @@ class Variant:
         epilogue = Epilogue(
             operands, out, lambda total, stored: apply_epilogue(spec.epilogue, spec.result, self.target, total, stored, scalars)
         )
+        if not isinstance(self.shape, Tiles):
+            ask_for_workgroups(code, divide_up(m, self.shape.rows) * divide_up(n, self.shape.columns), batches)
         if isinstance(self.shape, CpuTask):
             CpuProgram(code, self.shape, weights, x, m).write(epilogue)
         elif isinstance(self.shape, FewRows):
@@ -112,11 +114,10 @@ class Variant:
             FewRowsProgram(code, self.shape, weights, table("pairs", pairs, "i32"), x, m).write(epilogue)
         else:
             _write_tiles(TileProgram(code, self.shape.tiling, m, n, k, batches), weights, x, epilogue)
-        sizes = [(size.name[1:], size.type) for size in (m, n, k, batches)]
+        sizes = [(name, "i32") for name in ("m_word", "n_word", "k", "batches_word")]
         return render(
             "quantized_linear/kernel.mlir",
             name=self.name,
-            shape=self.shape,
             arrays=arrays,
             words=[*scalar_words(spec.epilogue), *sizes, *((word, "i64") for array in arrays for word in array.words)],
             tables={symbol: entries.ravel().tolist() for symbol, entries in constants.items()},
