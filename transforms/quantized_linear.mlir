@@ -24,6 +24,9 @@ module attributes {transform.with_named_sequence} {
 
   transform.named_sequence @run_on_cuda(%func: !op {transform.readonly}) {
     transform.include @run_on_hip failures(propagate) (%func) : (!op) -> ()
+    // Left alone, ptxas picks a register count of its own: too many to fill the SM, or so few that it spills.
+    %resident = transform.param.constant $RESIDENT : i32 -> !param
+    transform.annotate %func "nvvm.minctasm" = %resident : !op, !param
     transform.yield
   }
 }

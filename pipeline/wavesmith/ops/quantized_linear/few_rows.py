@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from wavesmith.dtypes import F32
 from wavesmith.ops.expression.values import Value, fma, where
-from wavesmith.ops.gemm.emitter import Emitter, Groups, both, divide, divide_up, smaller, widen, words
+from wavesmith.ops.gemm.emitter import Emitter, Groups, divide, divide_up, smaller, widen, words
 from wavesmith.ops.gemm.instructions import Registers
 from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix
 from wavesmith.ops.quantized_linear.schedule import PAIRS, FewRows
@@ -30,8 +30,6 @@ class FewRowsProgram:
         self._fragment = shape.fragment
         self._thread = code.index(f"gpu.thread_id x upper_bound {shape.threads}")
         self._wave, self._lane = divide(self._thread, code.target.wave_size)
-        if code.target.driver == "hip":  # or the loop would run under a lane mask
-            self._wave = code.emit(f"rocdl.readfirstlane {self._wave.name} : i32", "i32")
         self._row, self._group = self._fragment.place_of(self._lane)
         # Passes over the same weights start together, so that all but one find them in the cache.
         column, turn = divide(code.index("stream.dispatch.workgroup.id[0] : index"), divide_up(self.m, shape.rows))
@@ -41,14 +39,14 @@ class FewRowsProgram:
 
     def write(self, epilogue: Epilogue) -> None:
         code, shape = self.code, self.shape
-        per_entry, k = max(1, shape.table_copies // 4), self.weights.k
-        chunks = [self._thread + first for first in range(0, shape.table_bytes // CHUNK, shape.threads)]
-        entries = [self.pairs(divide(chunk, per_entry)[0] & (PAIRS - 1)) for chunk in chunks]
+        k, per_entry, chunks = self.weights.k, shape.table_copies // 4, shape.table_bytes // CHUNK
+        filler = self._thread & (chunks - 1)  # threads beyond the table's end repeat the first
+        turns = range(0, chunks, shape.threads)
+        entries = [self.pairs(divide(filler, per_entry)[0] + chunk // per_entry) for chunk in turns]
         first = self._fetch(self._wave * shape.step, True)
         code.keep_order()
-        for chunk, entry in zip(chunks, entries, strict=True):
-            at = code.advance(self._lds, (chunk & (shape.table_bytes // CHUNK - 1)) * CHUNK)
-            code.store(code.vector([entry] * 4), at, CHUNK)
+        for chunk, entry in zip(turns, entries, strict=True):
+            code.store(code.vector([entry] * 4), code.advance(code.advance(self._lds, filler * CHUNK), chunk * CHUNK), CHUNK)
         room = code.advance(self._lds, shape.lds_bytes - SCALING_BYTES)
         self.weights = self.weights.copy_to_lds(room, self._thread, shape.threads)
         code.barrier()
@@ -64,11 +62,11 @@ class FewRowsProgram:
             loads, tiles = self._fragment.loads, shape.row_tiles
             for i in range(shape.fragments):
                 mine = slice(i * tiles, (i + 1) * tiles)
-                sums[mine] = self._add_products(loaded[i * loads : (i + 1) * loads], x, sums[mine])
+                sums[mine] = self._add_products(loaded[i * loads : (i + 1) * loads], x, sums[mine], start)
             return [*coming, *sums]
 
-        turns = divide_up(divide_up(k, shape.step) - self._wave, shape.waves)
-        self._finish(code.loop(turns, turn, [*first, *self._zeros(shape.fragments)])[len(first) :], epilogue)
+        count = divide_up(k, shape.waves * shape.step).apply("arith.maxsi", 1)
+        self._finish(code.loop(count, turn, [*first, *self._zeros(shape.fragments)])[len(first) :], epilogue)
 
     def _zeros(self, fragments: int) -> Groups:
         return [[self.code.zeros("f32")] * self._fragment.sums] * (fragments * self.shape.row_tiles)
@@ -97,17 +95,19 @@ class FewRowsProgram:
             is_wanted = segment.equals(divide(self._group, self._fragment.groups // shape.segments)[0]) & (row < self.m)
         else:
             row = smaller(row, self.m - 1)
-        size, line = x.dtype.size, x.at(code, row, 0)
+        size = x.dtype.size
         if shape.is_loose:
             places = [start + self._group * shape.run + more for more in range(shape.run)]
             values = [where(at < k, code.load(x.at(code, row, smaller(at, k - 1)), f"i{8 * size}", size), 0) for at in places]
             return code.elements(code.cast(code.vector(values), words(shape.run * size)))
 
         def load(first: Value, count: int) -> Registers:
-            at, alignment = code.advance(line, widen(first * size)), CHUNK if code.target.needs_aligned_vectors else size
+            place = (row - self._first_row) * code.number(x.row_stride, "i64").to("trunci", "i32") + smaller(first, k - count)
+            at = code.advance(x.at(code, self._first_row, 0), widen(place * size))
+            alignment = CHUNK if code.target.needs_aligned_vectors else size
             chunks = range(0, count * size, CHUNK)
             return code.when(
-                both(is_wanted, shape.k_multiple % shape.step == 0 or first < k),
+                is_wanted,
                 lambda: [w for i in chunks for w in code.elements(code.load(code.advance(at, i), words(CHUNK), alignment))],
                 lambda: [code.number(0)] * (count * size // 4),
             )
@@ -118,8 +118,8 @@ class FewRowsProgram:
         part, owner = divide(self._group, self._fragment.groups // shape.segments)
         return [word for i in range(shape.segments) for word in load(start + owner * RUN + part * share + i * length, share)]
 
-    def _add_products(self, loaded: Groups, x: Groups, sums: Groups) -> Groups:
-        """One step of one fragment of weights, by each tile of x."""
+    def _add_products(self, loaded: Groups, x: Groups, sums: Groups, start: Value) -> Groups:
+        """One step of one fragment of weights, by each tile of x. Segments past the end of K are left out."""
         code, shape, weights, fragment = self.code, self.shape, self.weights, self._fragment
         if shape.is_loose:
             dtype, length = self.x.dtype if fragment.is_matrix else F32, len(loaded[0]) // fragment.words
@@ -139,7 +139,11 @@ class FewRowsProgram:
                 mine = slice(i * per_word, (i + fragment.words) * per_word)
                 partial = [fragment.multiply(code, levels, tile[mine], total) for tile, total in zip(x, partial, strict=True)]
             factors = [scales[load][part] for load, _ in fragment.sum_places(self._lane)]
-            sums = [list(map(fma, new, factors, old)) for new, old in zip(partial, sums, strict=True)]
+            exists = start + (part * shape.step // shape.segments if shape.trades else self._group * RUN) < weights.k
+            sums = [
+                [where(exists, fma(new, factor, old), old) for new, old, factor in zip(*tile, factors, strict=True)]
+                for tile in zip(partial, sums, strict=True)
+            ]
         return sums
 
     def _decode(self, word: Value) -> Registers:

@@ -128,7 +128,8 @@ class Variant:
         return self.shape.numbers()
 
     def script_parameters(self, target: Target) -> dict[str, str]:
-        return {"DRIVER": target.driver, "WAVE": str(target.wave_size), "THREADS": str(self.shape.threads)}
+        numbers = {"WAVE": target.wave_size, "THREADS": self.shape.threads, "RESIDENT": self.shape.resident}
+        return {"DRIVER": target.driver, **{name: str(number) for name, number in numbers.items()}}
 
     def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
         if code.threads not in (None, self.shape.threads):

@@ -33,6 +33,7 @@ class FewRows:
     block_size: int
     table_copies: int
     nontemporal: bool
+    resident: int  # workgroups that should fit on a CU
 
     @property
     def is_loose(self) -> bool:
@@ -96,6 +97,7 @@ class FewRows:
 @dataclass(frozen=True)
 class Tiles:
     tiling: gemm.Tiling
+    resident = 1
 
     @property
     def rows(self) -> int:
@@ -126,7 +128,7 @@ class CpuTask:
     segment: int  # of K, with one scale
     is_loose: bool
     has_avx2: bool
-    threads = 1
+    threads = resident = 1
 
     def numbers(self) -> Numbers:
         return {"tile_m": self.rows, "tile_n": self.columns, "few_rows": self.register_rows, "fragments": self.register_columns}
@@ -211,7 +213,8 @@ class GpuSchedule:
         most = self.waves if fragment.is_matrix else min(self.waves, 8)
         waves = min(most, 1 << max(4, room).bit_length() - 1)
         nontemporal = self.nontemporal_loads and not is_loose
-        shape = FewRows(fragment, 1, fragments, waves, k_multiple, spec.weights.block_size, self.table_copies, nontemporal)
+        resident = max(1, self.waves_per_cu // waves) if fragment.is_matrix else 1
+        shape = FewRows(fragment, 1, fragments, waves, k_multiple, spec.weights.block_size, self.table_copies, nontemporal, resident)
         if not fragment.is_matrix:
             return [replace(shape, rows=rows) for rows in (1, _FMA_ROWS)[is_loose:]]
         counts = [shape.tile_rows] if is_loose else sorted({shape.tile_rows, fragment.slots, self.few_rows})

@@ -67,7 +67,7 @@ class Weights:
             load = f"llvm.load {pointer.name} <alignment = 1, nontemporal> : {pointer.type} -> {kind}"
             return code.elements(code.fresh(load, kind))
         # The line's other half is a neighbouring wave's, so L2 fetches it too.
-        text = "ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {$0,$1,$2,$3}, [$4];"
+        text = "ld.global.L1::no_allocate.L2::128B.v4.b32 {$0,$1,$2,$3}, [$4];"
         return code.assembly(text, "=r,=r,=r,=r,l", [pointer], ["i32"] * 4)
 
     def load_scale(self, place: Value) -> list[Value]:
