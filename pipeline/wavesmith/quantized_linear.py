@@ -96,7 +96,9 @@ def _layer(
     weights = quantization.Spec.of("dequantize", format, F32, block_size, nested, False)
     order = sorted(names, key=operand_order)
     check_format(weights, order)
-    typer = _Typer(weights, activation, epilogue, dtype and dtype_from(dtype), keyed.overrides if keyed else Overrides())
+    typer = _Typer(
+        weights, activation, epilogue, dtype and dtype_from(dtype), keyed.overrides if keyed else Overrides()
+    )
     return _Layer("linear", weights, *shape, order, typer), order
 
 
@@ -114,7 +116,9 @@ def _prepare(
 ) -> tuple[_Layer, tuple[Any, ...]]:
     named, nested = named_operands("linear", usual, operands), q.nested_absmax is not None
     keyed = _Keyed(overrides_from(OP, schedule, transform)) if schedule is not None or transform else None
-    layer, order = _layer(q.format, q.block_size, nested, q.shape, tuple(named), activation or "", epilogue or "", dtype, keyed)
+    layer, order = _layer(
+        q.format, q.block_size, nested, q.shape, tuple(named), activation or "", epilogue or "", dtype, keyed
+    )
     values = (x, q.data, q.absmax, q.nested_absmax, q.nested_offset) if nested else (x, q.data, q.absmax)
     return layer, (*values, *[named[name] for name in order]) if order else values
 

@@ -54,7 +54,9 @@ def _their_linear(torch: Any, device: str) -> Callable[[Any, ws.Quantized], Any]
     def linear(x: Any, q: ws.Quantized) -> Any:
         if not q.nested:
             return gemm(x, q.data, q.shape, q.absmax, q.block_size, q.format)
-        return gemm(x, q.data, q.shape, q.nested_absmax, q.block_size, q.format, None, q.absmax, levels, q.nested_offset)
+        return gemm(
+            x, q.data, q.shape, q.nested_absmax, q.block_size, q.format, None, q.absmax, levels, q.nested_offset
+        )
 
     return linear
 
@@ -77,12 +79,18 @@ def _in_turn(torch: Any, linear: Callable[[Any, Any], Any], x: Any, copies: Sequ
 def _on_gpu() -> Iterator[Row]:
     torch = gpu_torch()
     where, theirs = torch.cuda.get_device_name(), _their_linear(torch, "cuda")
-    random, library = partial(torch.randn, device="cuda", dtype=torch.bfloat16), "hipBLAS" if torch.version.hip else "cuBLAS"
+    random, library = (
+        partial(torch.randn, device="cuda", dtype=torch.bfloat16),
+        "hipBLAS" if torch.version.hip else "cuBLAS",
+    )
     for (n, k, nested), counts in _GPU_CASES.items():
         q = ws.quantize(random(n, k), "nf4", 64, nested=nested)
         plain, count = ws.dequantize(q), -(-_UNCACHED_BYTES // q.data.nbytes)
         copies = [replace(q, **{name: array.clone() for name, array in q.arrays.items()}) for _ in range(count)]
-        rivals = {"": (ws.linear, copies), f"{library} in bf16": (torch.nn.functional.linear, [plain.clone() for _ in copies])}
+        rivals = {
+            "": (ws.linear, copies),
+            f"{library} in bf16": (torch.nn.functional.linear, [plain.clone() for _ in copies]),
+        }
         rivals |= {"bitsandbytes": (theirs, copies)} if theirs else {}
         for m in counts:
             x, work = random(m, k), f"{'nested ' * nested}nf4 {n}x{k}, bf16, {m} row{'s' * (m > 1)}"
@@ -91,7 +99,9 @@ def _on_gpu() -> Iterator[Row]:
             ours, *others = (time / count for time in gpu_times(graphs, calls=1, rounds=5))
             moved = sum(array.nbytes for array in q.arrays.values())
             note = f"{moved / ours / 1e12:.2f} TB/s" if m <= 16 else f"{2 * m * n * k / ours / 1e12:.0f} TFLOP/s"
-            yield from (Row(work, where, ours, name, time, note=note) for name, time in zip([*rivals][1:], others, strict=True))
+            yield from (
+                Row(work, where, ours, name, time, note=note) for name, time in zip([*rivals][1:], others, strict=True)
+            )
     if theirs:
         calls = [partial(each, x[:1], q) for each in (ws.linear, theirs)]
         ours, time = wall_times(calls, calls=500, rounds=5, wait=torch.cuda.synchronize)
@@ -127,7 +137,9 @@ def _counted() -> Iterator[Row]:
         for m in (1, 16):
             out = ws.linear(x[:m], q, out=np.full((m, n), np.nan, np.float32), device=device)
             columns, counters = int(np.isfinite(out[0]).sum()), device.launches[0][1]
-            first = replace(q, shape=(columns, k), data=q.data[: columns * k // 2], absmax=q.absmax[: columns * k // 64])
+            first = replace(
+                q, shape=(columns, k), data=q.data[: columns * k // 2], absmax=q.absmax[: columns * k // 64]
+            )
             sums = ws.dequantize(first, dtype="f32").sum(axis=1)
             work = f"nf4 {n}x{k}, bf16, {m} row{'s' * (m > 1)}"
             require(np.linalg.norm(out[0, :columns] - sums) < 0.01 * np.linalg.norm(sums), work)

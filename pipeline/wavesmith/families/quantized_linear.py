@@ -27,6 +27,9 @@ from wavesmith.targets import Target
 OPS = (OP,)
 KEYS = Definition.__struct_fields__
 _MARGIN = 16  # columns beside a result, which must not change
+_PLAIN_SCALES = {"absmax": [0.5, 1.0, 2.0, 4.0]}
+# 127 and 255 are the codes of 0 and 1.
+_NESTED_SCALES = {"absmax": [127.0, 255.0], "nested_absmax": [0.5, 1.5, 3.5], "nested_offset": [0.5]}
 
 
 def recipe(name: str, op: str, entry: Mapping[str, Any], folder: Path) -> Recipe:
@@ -39,16 +42,14 @@ def recipe(name: str, op: str, entry: Mapping[str, Any], folder: Path) -> Recipe
     return Recipe(build, partial(cache_path, spec))
 
 
-def sample_weights(spec: quantization.Spec, count: int, random: np.random.Generator, every_level: bool) -> dict[str, Array]:
+def sample_weights(
+    spec: quantization.Spec, count: int, random: np.random.Generator, every_level: bool
+) -> dict[str, Array]:
     """Scales are powers of two. Without `every_level` the levels are quarters, so that any sum is exact."""
     parts = {name: empty_on_host(*kind) for name, kind in spec.parts(count).items()}
     codes = np.flatnonzero(every_level | (tables.levels(spec.format) % 0.25 == 0))
     parts["data"][...] = 16 * random.choice(codes, parts["data"].shape) + random.choice(codes, parts["data"].shape)
-    if spec.nested:  # the codes of 0 and 1
-        choices = {"absmax": [127, 255], "nested_absmax": [0.5, 1.5, 3.5], "nested_offset": [0.5]}
-    else:
-        choices = {"absmax": [0.5, 1, 2, 4]}
-    for name, values in choices.items():
+    for name, values in (_NESTED_SCALES if spec.nested else _PLAIN_SCALES).items():
         parts[name][...] = random.choice(values, parts[name].shape)
     return parts
 

@@ -44,7 +44,14 @@ class QuantizedLinear(ArrayKernel):
     """For weights of one format and shape. It takes x, their arrays, and then the epilogue's operands."""
 
     def __init__(
-        self, label: str, weights: Spec, n: int, k: int | None, operands: Sequence[str], typer: Typer, device: Any = None
+        self,
+        label: str,
+        weights: Spec,
+        n: int,
+        k: int | None,
+        operands: Sequence[str],
+        typer: Typer,
+        device: Any = None,
     ) -> None:
         """With no `k`, x decides it."""
         self._parts = tuple(weights.parts(0))
@@ -63,7 +70,9 @@ class QuantizedLinear(ArrayKernel):
         check_parts(self._weights, views, self._n * k)
         for name in self._parts:
             if not views[name].is_contiguous:
-                raise ArgumentError(f"the weights' {name} is a view with strides {views[name].strides}; make it contiguous")
+                raise ArgumentError(
+                    f"the weights' {name} is a view with strides {views[name].strides}; make it contiguous"
+                )
         return frame, self._typer(frame, x, dict(zip(self._names[count:], given[count:], strict=True)), out)
 
     def invocations(self, frame: Frame, typed: Typed, target: Target, views: dict[str, View]) -> list[Invocation]:
@@ -80,7 +89,9 @@ class QuantizedLinear(ArrayKernel):
             for slot, (array, view) in enumerate(zip(placed, views.values(), strict=True)):
                 carrier, binding = DTYPES["i8" if view.dtype.size == 1 else view.dtype.mlir], array.binding
                 buffers.append(Buffer(slot, binding.shift, carrier, (binding.length,), binding.lead * carrier.size))
-                strides = () if array.role == "b" else zip(array.operand.strides, facts.strides(array.role), strict=True)
+                strides = (
+                    () if array.role == "b" else zip(array.operand.strides, facts.strides(array.role), strict=True)
+                )
                 words += [binding.offset, *(stride for stride, known in strides if known is None)]
             invocations.append(Invocation(code, (*buffers, *scalars, *batch.size, *words)))
         return invocations
@@ -121,7 +132,9 @@ class _Call(BaseCall):
 
     def _prepare(self, launcher: Any, place: str) -> Run:
         views = dict(zip(self._names, self._views, strict=True))
-        return self._launch(self._kernel.invocations(self._frame, self._typed, self._device.target, views), launcher, place)
+        return self._launch(
+            self._kernel.invocations(self._frame, self._typed, self._device.target, views), launcher, place
+        )
 
     def _loads_first(self, slot: int, written: int) -> bool:
         operand = slot - (written - len(self._typed.spreads))
@@ -136,8 +149,12 @@ class _Bundled:
         self._names = [each.name for each in kernel.inputs]
         self._n_place = self._names.index("n")
         entry, operands = kernel.definition, self._names[self._n_place + 1 :]
-        weights = Spec.from_entry("dequantize", {key: entry[key] for key in entry if key in ("format", "dtype", "block_size", "nested")})
-        self._layer = lru_cache(256)(lambda n: QuantizedLinear(kernel.name, weights, n, None, operands, self._typed, device))
+        weights = Spec.from_entry(
+            "dequantize", {key: entry[key] for key in entry if key in ("format", "dtype", "block_size", "nested")}
+        )
+        self._layer = lru_cache(256)(
+            lambda n: QuantizedLinear(kernel.name, weights, n, None, operands, self._typed, device)
+        )
 
     def __repr__(self) -> str:
         return f"<wavesmith kernel {self._kernel.name} of {', '.join(self._names)}>"

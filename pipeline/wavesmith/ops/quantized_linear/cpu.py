@@ -34,18 +34,23 @@ class CpuProgram:
         memory = f"memref<{shape.register_rows * shape.register_columns}xf32>"
         room = code.fresh(f"memref.alloca() : {memory}", memory)
 
+        def in_room(place: Value) -> str:
+            return f"{room.name}[{place.to('index_castui', 'index').name}] : {memory}"
+
         def tile(number: Value, _: Groups) -> None:
             down, across = divide(number, divide_up(columns, shape.register_columns))
             row, column = first_row + down * shape.register_rows, across * shape.register_columns
             for place, (sums,) in enumerate(self._dot_products(row, column)):
                 total = code.emit(f"vector.reduction <add>, {sums.name} fastmath<reassoc> : {_FLOATS} into f32", "f32")
-                code.effect(f"memref.store {total.name}, {room.name}[{code.emit(f'arith.constant {place} : index', 'index').name}] : {memory}")
+                code.effect(f"memref.store {total.name}, {in_room(code.number(place))}")
 
             def store(place: Value, _: Groups) -> None:
                 down, across = divide(place, shape.register_columns)
-                total = code.fresh(f"memref.load {room.name}[{place.to('index_castui', 'index').name}] : {memory}", "f32")
+                total = code.fresh(f"memref.load {in_room(place)}", "f32")
                 is_inside = (row + down < first_row + rows) & (column + across < columns)
-                code.when(is_inside, lambda: store_result(code, epilogue, total, row + down, first_column + column + across))
+                code.when(
+                    is_inside, lambda: store_result(code, epilogue, total, row + down, first_column + column + across)
+                )
 
             code.loop(shape.register_rows * shape.register_columns, store)
 
@@ -62,7 +67,9 @@ class CpuProgram:
 
         def loose_word(count: Value, sums: Groups) -> Groups:
             parts = [weights.loose(weights.load_loose(start, count * WORD)) for start in starts]
-            return add([self._look_up(word, self._tables) * code.vector(scales) for word, scales in parts], count * WORD, sums)
+            return add(
+                [self._look_up(word, self._tables) * code.vector(scales) for word, scales in parts], count * WORD, sums
+            )
 
         def segment(count: Value, sums: Groups) -> Groups:
             first = count * shape.segment
@@ -95,7 +102,9 @@ class CpuProgram:
             if self.shape.has_avx2:
                 permps = f'llvm.call_intrinsic "llvm.x86.avx2.permps"({table.name}, {codes.name})'
                 return code.emit(f"{permps} : ({_FLOATS}, {_INTEGERS}) -> {_FLOATS}", _FLOATS)
-            picks = (f"llvm.extractelement {table.name}[{(i & 7).name} : i32] : {_FLOATS}" for i in code.elements(codes))
+            picks = (
+                f"llvm.extractelement {table.name}[{(i & 7).name} : i32] : {_FLOATS}" for i in code.elements(codes)
+            )
             return code.vector([code.emit(pick, "f32") for pick in picks])
 
         low, high = map(permute, tables)

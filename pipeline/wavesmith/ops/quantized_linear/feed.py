@@ -69,4 +69,6 @@ class DequantizingFeed:
     def _store(self, values: Sequence[Value], stage: Value, row: Value, k: Value) -> None:
         code = self.share.code
         for i in range(0, len(values), 4):
-            code.store(code.vector(values[i : i + 4]), self.image.at(code, stage, row, k * self.dtype.size, 0, 4 * i), CHUNK)
+            code.store(
+                code.vector(values[i : i + 4]), self.image.at(code, stage, row, k * self.dtype.size, 0, 4 * i), CHUNK
+            )

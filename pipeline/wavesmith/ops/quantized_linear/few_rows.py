@@ -46,7 +46,9 @@ class FewRowsProgram:
         first = self._fetch(self._wave * shape.step, True)
         code.keep_order()
         for chunk, entry in zip(turns, entries, strict=True):
-            code.store(code.vector([entry] * 4), code.advance(code.advance(self._lds, filler * CHUNK), chunk * CHUNK), CHUNK)
+            code.store(
+                code.vector([entry] * 4), code.advance(code.advance(self._lds, filler * CHUNK), chunk * CHUNK), CHUNK
+            )
         room = code.advance(self._lds, shape.lds_bytes - SCALING_BYTES)
         self.weights = self.weights.copy_to_lds(room, self._thread, shape.threads)
         code.barrier()
@@ -78,7 +80,9 @@ class FewRowsProgram:
         for row in range(0, shape.columns, self._fragment.abreast):
             row_start = weights.row_start(self._row + row)
             if shape.is_loose:
-                fetched.append([v for more in range(0, shape.run, WORD) for v in weights.load_loose(row_start, k + more)])
+                fetched.append(
+                    [v for more in range(0, shape.run, WORD) for v in weights.load_loose(row_start, k + more)]
+                )
                 continue
             place = row_start + smaller(k, weights.k - RUN)
             place = place if isinstance(exists, bool) else where(exists, place, weights.first_place)
@@ -98,17 +102,23 @@ class FewRowsProgram:
         size = x.dtype.size
         if shape.is_loose:
             places = [start + self._group * shape.run + more for more in range(shape.run)]
-            values = [where(at < k, code.load(x.at(code, row, smaller(at, k - 1)), f"i{8 * size}", size), 0) for at in places]
+            values = [
+                where(at < k, code.load(x.at(code, row, smaller(at, k - 1)), f"i{8 * size}", size), 0) for at in places
+            ]
             return code.elements(code.cast(code.vector(values), words(shape.run * size)))
 
         def load(first: Value, count: int) -> Registers:
-            place = (row - self._first_row) * code.number(x.row_stride, "i64").to("trunci", "i32") + smaller(first, k - count)
+            place = (row - self._first_row) * code.number(x.row_stride, "i64").to("trunci", "i32") + smaller(
+                first, k - count
+            )
             at = code.advance(x.at(code, self._first_row, 0), widen(place * size))
             alignment = CHUNK if code.target.needs_aligned_vectors else size
             chunks = range(0, count * size, CHUNK)
             return code.when(
                 is_wanted,
-                lambda: [w for i in chunks for w in code.elements(code.load(code.advance(at, i), words(CHUNK), alignment))],
+                lambda: [
+                    w for i in chunks for w in code.elements(code.load(code.advance(at, i), words(CHUNK), alignment))
+                ],
                 lambda: [code.number(0)] * (count * size // 4),
             )
 
@@ -116,7 +126,9 @@ class FewRowsProgram:
             return load(start + self._group * RUN, RUN)
         length, share = shape.step // shape.segments, RUN // shape.segments
         part, owner = divide(self._group, self._fragment.groups // shape.segments)
-        return [word for i in range(shape.segments) for word in load(start + owner * RUN + part * share + i * length, share)]
+        return [
+            word for i in range(shape.segments) for word in load(start + owner * RUN + part * share + i * length, share)
+        ]
 
     def _add_products(self, loaded: Groups, x: Groups, sums: Groups, start: Value) -> Groups:
         """One step of one fragment of weights, by each tile of x. Segments past the end of K are left out."""
@@ -137,7 +149,9 @@ class FewRowsProgram:
             for i in range(part * share, (part + 1) * share, fragment.words):
                 levels = [[v for word in each[i : i + fragment.words] for v in self._decode(word)] for each in codes]
                 mine = slice(i * per_word, (i + fragment.words) * per_word)
-                partial = [fragment.multiply(code, levels, tile[mine], total) for tile, total in zip(x, partial, strict=True)]
+                partial = [
+                    fragment.multiply(code, levels, tile[mine], total) for tile, total in zip(x, partial, strict=True)
+                ]
             factors = [scales[load][part] for load, _ in fragment.sum_places(self._lane)]
             exists = start + (part * shape.step // shape.segments if shape.trades else self._group * RUN) < weights.k
             sums = [

@@ -77,7 +77,9 @@ class Variant:
     def _arrays(self) -> list[_Array]:
         spec, strides = self.spec, self.facts.strides
         parts = [_Array(name, dtype) for name, (dtype, _) in spec.weights.parts(0).items()]
-        operands = [_Array(f"in{i}", each.dtype, strides(each.spread or "item")) for i, each in enumerate(spec.epilogue.arrays)]
+        operands = [
+            _Array(f"in{i}", each.dtype, strides(each.spread or "item")) for i, each in enumerate(spec.epilogue.arrays)
+        ]
         return [_Array("x", spec.x, strides("a")), *parts, *operands, _Array("out", spec.out, strides("matrix"))]
 
     def text(self) -> str:
@@ -89,7 +91,10 @@ class Variant:
 
             def look_up(number: Value) -> Value:
                 constants[symbol] = entries.view(np.int32)
-                whole, place = code.emit(f"memref.get_global @{symbol} : {memory}", memory), number.to("index_castui", "index")
+                whole, place = (
+                    code.emit(f"memref.get_global @{symbol} : {memory}", memory),
+                    number.to("index_castui", "index"),
+                )
                 return code.cast(code.emit(f"memref.load {whole.name}[{place.name}] : {memory}", "i32"), kind)
 
             return look_up
@@ -103,7 +108,9 @@ class Variant:
         weights = Weights(code, spec.weights.block_size, n, k, data, absmax, outer, offset, *lookups)
         scalars = [Value(code, f"%{name}", kind) for name, kind in scalar_words(spec.epilogue)]
         epilogue = Epilogue(
-            operands, out, lambda total, stored: apply_epilogue(spec.epilogue, spec.result, self.target, total, stored, scalars)
+            operands,
+            out,
+            lambda total, stored: apply_epilogue(spec.epilogue, spec.result, self.target, total, stored, scalars),
         )
         if not isinstance(self.shape, Tiles):
             ask_for_workgroups(code, divide_up(m, self.shape.rows) * divide_up(n, self.shape.columns), batches)

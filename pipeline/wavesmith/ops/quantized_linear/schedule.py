@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass, replace
 
 from wavesmith.bundle.quantized_linear import ANY_K, Facts
 from wavesmith.errors import SpecError
-from wavesmith.ops.gemm import tiling as gemm
+from wavesmith.ops.gemm import table
 from wavesmith.ops.gemm.instructions import instructions_for
 from wavesmith.ops.gemm.product import Factor, Product
+from wavesmith.ops.gemm.tiling import Tiling
 from wavesmith.ops.quantized_linear.fragments import Fragment, fragment_for
 from wavesmith.ops.quantized_linear.spec import Spec
 from wavesmith.ops.quantized_linear.weights import RUN, SCALING_BYTES, WORD
@@ -66,7 +67,12 @@ class FewRows:
     @property
     def trades(self) -> bool:
         fragment = self.fragment
-        return fragment.is_matrix and fragment.groups == 4 and self.segments > 1 and self.rows * self.segments > fragment.slots
+        return (
+            fragment.is_matrix
+            and fragment.groups == 4
+            and self.segments > 1
+            and self.rows * self.segments > fragment.slots
+        )
 
     @property
     def slot_segments(self) -> int:
@@ -90,13 +96,19 @@ class FewRows:
         return max(self.table_bytes, 4 * self.waves * self.slot_segments * self.rows * self.columns) + SCALING_BYTES
 
     def numbers(self) -> Numbers:
-        table: Numbers = {"table_copies": self.table_copies} if self.table_bytes else {}
-        return {"rows": self.rows, "fragments": self.fragments, "waves": self.waves, "nontemporal_loads": self.nontemporal, **table}
+        copies: Numbers = {"table_copies": self.table_copies} if self.table_bytes else {}
+        return {
+            "rows": self.rows,
+            "fragments": self.fragments,
+            "waves": self.waves,
+            "nontemporal_loads": self.nontemporal,
+            **copies,
+        }
 
 
 @dataclass(frozen=True)
 class Tiles:
-    tiling: gemm.Tiling
+    tiling: Tiling
     resident = 1
 
     @property
@@ -131,13 +143,20 @@ class CpuTask:
     threads = resident = 1
 
     def numbers(self) -> Numbers:
-        return {"tile_m": self.rows, "tile_n": self.columns, "few_rows": self.register_rows, "fragments": self.register_columns}
+        return {
+            "tile_m": self.rows,
+            "tile_n": self.columns,
+            "few_rows": self.register_rows,
+            "fragments": self.register_columns,
+        }
 
 
 Shape = FewRows | Tiles | CpuTask
 
 
-def _check_ranges(schedule: object, target: Target, ranges: dict[str, tuple[int, int]], powers: tuple[str, ...] = ()) -> None:
+def _check_ranges(
+    schedule: object, target: Target, ranges: dict[str, tuple[int, int]], powers: tuple[str, ...] = ()
+) -> None:
     for name, (low, high) in ranges.items():
         number = getattr(schedule, name)
         if not low <= number <= high or (name in powers and number.bit_count() != 1):
@@ -156,7 +175,13 @@ class CpuSchedule:
     tile_n: int
 
     def variants(self, spec: Spec, k_multiple: int, target: Target) -> dict[Facts, Shape]:
-        ranges = {"few_rows": (2, 16), "fragments": (1, 8), "sums": (self.few_rows, 32), "tile_m": (1, 4096), "tile_n": (1, 256)}
+        ranges = {
+            "few_rows": (2, 16),
+            "fragments": (1, 8),
+            "sums": (self.few_rows, 32),
+            "tile_m": (1, 4096),
+            "tile_n": (1, 256),
+        }
         _check_ranges(self, target, ranges)
         is_loose, has_avx2 = k_multiple == ANY_K, target.cpu_level.startswith("x86")
         segment = WORD if is_loose else min(k_multiple, spec.weights.block_size)
@@ -190,7 +215,12 @@ class GpuSchedule:
 
     def variants(self, spec: Spec, k_multiple: int, target: Target) -> dict[Facts, Shape]:
         """In the order that a call tries them."""
-        powers = {"few_rows": (16, 32), "fragments": (1, 4), "waves": (1, 1024 // target.wave_size), "table_copies": (4, 64)}
+        powers = {
+            "few_rows": (16, 32),
+            "fragments": (1, 4),
+            "waves": (1, 1024 // target.wave_size),
+            "table_copies": (4, 64),
+        }
         others = {"waves_per_cu": (1, 64), "tiles_from": (0, 2**31 - 1), "tile_n": (16, 256)}
         _check_ranges(self, target, powers | others, tuple(powers))
         *fewer, most = self._few_rows(spec, k_multiple, target)
@@ -200,7 +230,9 @@ class GpuSchedule:
         tiles = self._tiles(spec, k_multiple, target)
         for shape in (most, tiles):
             if shape.lds_bytes > target.lds_bytes:
-                raise SpecError(f"{shape.rows} rows need {shape.lds_bytes} bytes of LDS, and {target.name} has {target.lds_bytes}")
+                raise SpecError(
+                    f"{shape.rows} rows need {shape.lds_bytes} bytes of LDS, and {target.name} has {target.lds_bytes}"
+                )
         return variants | {Facts(k_multiple, limit): most, Facts(k_multiple): tiles}
 
     def _few_rows(self, spec: Spec, k_multiple: int, target: Target) -> list[FewRows]:
@@ -214,7 +246,9 @@ class GpuSchedule:
         waves = min(most, 1 << max(4, room).bit_length() - 1)
         nontemporal = self.nontemporal_loads and not is_loose
         resident = max(1, self.waves_per_cu // waves) if fragment.is_matrix else 1
-        shape = FewRows(fragment, 1, fragments, waves, k_multiple, spec.weights.block_size, self.table_copies, nontemporal, resident)
+        shape = FewRows(
+            fragment, 1, fragments, waves, k_multiple, spec.weights.block_size, self.table_copies, nontemporal, resident
+        )
         if not fragment.is_matrix:
             return [replace(shape, rows=rows) for rows in (1, _FMA_ROWS)[is_loose:]]
         counts = [shape.tile_rows] if is_loose else sorted({shape.tile_rows, fragment.slots, self.few_rows})
@@ -223,11 +257,14 @@ class GpuSchedule:
     def _tiles(self, spec: Spec, k_multiple: int, target: Target) -> Tiles:
         factor = Factor(spec.x, along_k=True)
         product = Product(factor, factor, k_multiple, is_regular=k_multiple != ANY_K)
-        numbers = {name: value for name, value in asdict(self).items() if name in gemm.Schedule.__dataclass_fields__}
+        numbers = {name: value for name, value in asdict(self).items() if name in table.Schedule.__dataclass_fields__}
         numbers["tile_k"] = self.tile_k * 2 // spec.x.size  # as many bytes
         instruction = next(iter(instructions_for(product, target)))
-        tiles = Tiles(gemm.Tiling(gemm.Schedule(instruction, **numbers, swizzle=True, group_m=8, xcds=1, split_k=1), product, target))
-        if self.tile_n * numbers["tile_k"] % (WORD * tiles.threads):
+        numbers["tile_n"] //= 2 if instruction == "fma" else 1  # its operands take more registers
+        tiles = Tiles(
+            Tiling(table.Schedule(instruction, **numbers, swizzle=True, group_m=8, xcds=1, split_k=1), product, target)
+        )
+        if numbers["tile_n"] * numbers["tile_k"] % (WORD * tiles.threads):
             raise SpecError(f"a tile's weights do not divide among {tiles.threads} threads in words of {WORD}")
         return tiles
 
