@@ -157,3 +157,32 @@ def test_a_product_that_fills_a_chip():
     result, counters = run_gemm(compile_gemms([gemm], "gfx950"), gemm, "gfx950")
     assert counters.workgroups == 204
     np.testing.assert_array_equal(result, gemm.expected())
+
+
+ATTENTION = """
+!heads = tensor<2x128x64xf16>
+func.func @attention(%q: !heads, %k: !heads, %v: !heads) -> !heads {
+  %scale = arith.constant 0.125 : f16
+  %empty = tensor.empty() : !heads
+  %result = iree_linalg_ext.attention <{indexing_maps = [
+      affine_map<(h, m, d, n, e) -> (h, m, d)>, affine_map<(h, m, d, n, e) -> (h, n, d)>,
+      affine_map<(h, m, d, n, e) -> (h, n, e)>, affine_map<(h, m, d, n, e) -> ()>,
+      affine_map<(h, m, d, n, e) -> (h, m, e)>]}>
+      ins(%q, %k, %v, %scale : !heads, !heads, !heads, f16) outs(%empty : !heads) {
+  ^bb0(%score: f32):
+    iree_linalg_ext.yield %score : f32
+  } -> !heads
+  return %result : !heads
+}"""
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1201"])
+def test_attention_which_flushes_subnormals(target):
+    compiled = compile_mlir(ATTENTION, target)
+    kernel = compiled.kernel("attention")
+    inputs = np.random.default_rng(0).normal(size=(3, 2, 128, 64)).astype(np.float16)
+    result = np.zeros_like(inputs[0])
+    run(kernel, compiled.grids[kernel.name], target, inputs, result)
+    q, k, v = inputs.astype(np.float64)
+    weights = np.exp(q @ k.swapaxes(1, 2) / 8)
+    np.testing.assert_allclose(result, weights / weights.sum(axis=2, keepdims=True) @ v, atol=2e-3)
