@@ -127,12 +127,15 @@ class Gemm(GemmKernel):
     ) -> None:
         super().__init__(_CompilingSource(op, names, activation, epilogue, dtype, mx, overrides))
 
-    def precompile(self, target: str, values: tuple[Any, ...], out: Any = None) -> None:
+    def precompile(self, target: Target | str, values: tuple[Any, ...], out: Any = None) -> None:
         """Fill the disk cache with what this call would need on `target`. The arrays may be anywhere."""
         outputs = self._allocate(values, None, None) if out is None else (out,)
         *given, result = describe(self._adopt(values + outputs, None))
         assert isinstance(result, View)
         views = views_by_name(self._names, given) | {"out": result}
         plan_invocations(
-            self._source.typed(given, result.dtype), find_target(target), list(views), list(views.values())
+            self._source.typed(given, result.dtype),
+            find_target(target) if isinstance(target, str) else target,
+            list(views),
+            list(views.values()),
         )

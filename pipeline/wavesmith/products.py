@@ -12,12 +12,15 @@ from wavesmith.dtypes import find_dtype
 from wavesmith.errors import ArgumentError, SpecError, suggest
 from wavesmith.gemm_jit import Gemm
 from wavesmith.ops.gemm.spec import FACTOR_NAMES, SCALE_NAMES, operand_order
+from wavesmith.precompilable import Precompilable
 from wavesmith.schedules import Overrides, overrides_from
+from wavesmith.targets import Target
 
 Schedule = Mapping[str, int | bool | str] | str | os.PathLike[str] | None
 _USUAL = ("bias", "alpha", "beta", "c", *SCALE_NAMES)
 
 
+@Precompilable
 def matmul(
     a: Any,
     b: Any,
@@ -49,19 +52,28 @@ def matmul(
         "matmul", a, b, bias=bias, alpha=alpha, beta=beta, c=c, scale_a=scale_a, scale_b=scale_b, operands=operands,
         activation=activation, epilogue=epilogue, format=format, dtype=dtype, schedule=schedule, transform=transform,
     )  # fmt: skip
-    return kernel(*values, out=out, device=device, stream=stream, launcher=launcher)
+    return _run(kernel, values, out, device, stream, launcher)
 
 
+@Precompilable
 def linear(x: Any, w: Any, bias: Any = None, **options: Any) -> Any:
     """`x @ w.T`, for a plain or a quantized `w`. It takes matmul's options."""
     quantized = sys.modules.get("wavesmith.quantized")
     if quantized and isinstance(w, quantized.Quantized):
         from wavesmith import quantized_linear
 
+        if isinstance(options.get("device"), Target):
+            return quantized_linear.precompile(options.pop("device").name, x, w, bias, **options)
         return quantized_linear.linear(x, w, bias, **options)
-    how = {name: options.pop(name, None) for name in ("out", "device", "stream", "launcher")}
+    how = [options.pop(name, None) for name in ("out", "device", "stream", "launcher")]
     kernel, values = prepare_call("linear", x, w, bias=bias, **options)
-    return kernel(*values, **how)
+    return _run(kernel, values, *how)
+
+
+def _run(kernel: Gemm, values: tuple[Any, ...], out: Any, device: Any, stream: Any, launcher: Any) -> Any:
+    if isinstance(device, Target):
+        return kernel.precompile(device, values, out)
+    return kernel(*values, out=out, device=device, stream=stream, launcher=launcher)
 
 
 def prepare_call(

@@ -1,45 +1,31 @@
 """Select, partition, unique_consecutive, nonzero and cumsum. docs/select.md is their manual."""
 
-import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Generic, NamedTuple, ParamSpec
+from typing import Any, NamedTuple
 
 from wavesmith.dtypes import DType, find_dtype
 from wavesmith.errors import ArgumentError, SpecError, suggest
 from wavesmith.jit import describe_input
 from wavesmith.ops.expression.promotion import Weight
 from wavesmith.ops.select.spec import Spec, input_names, parse_predicate
+from wavesmith.precompilable import Precompilable
 from wavesmith.runtime import arrays
 from wavesmith.runtime.arrays import ADAPTERS, SCALAR_TYPES
 from wavesmith.runtime.call import describe
 from wavesmith.runtime.select.kernel import SelectKernel
 from wavesmith.schedules import Overrides, overrides_from
 from wavesmith.select_jit import compiling_kernel
-from wavesmith.targets import Target, find_target
+from wavesmith.targets import Target
 
 __all__ = ["cumsum", "nonzero", "partition", "select", "unique_consecutive"]
 
 _REMEMBERED = 1024  # kernels
-_Arguments = ParamSpec("_Arguments")
 _CALL_OPTIONS = ("out", "count", "device", "stream", "launcher")
 
 
-class _Precompilable(Generic[_Arguments]):
-    def __init__(self, function: Callable[_Arguments, Any]) -> None:
-        self._function: Callable[..., Any] = function
-        functools.update_wrapper(self, function)
-
-    def __call__(self, /, *args: _Arguments.args, **named: _Arguments.kwargs) -> Any:
-        return self._function(*args, **named)
-
-    def precompile(self, target: str, /, *args: Any, **named: Any) -> None:
-        """Fill the disk cache with what this call would need on `target`. The arrays may be anywhere."""
-        self._function(*args, **{**named, "device": find_target(target)})
-
-
-@_Precompilable
+@Precompilable
 def select(x: Any, predicate: str | None = None, /, **named: Any) -> Any:
     """The items for which `predicate` holds, or whose `flags=` are not zero, in order.
 
@@ -51,7 +37,7 @@ def select(x: Any, predicate: str | None = None, /, **named: Any) -> Any:
     return _run(_Request("select", predicates), _columns(x), _is_several(x), named)
 
 
-@_Precompilable
+@Precompilable
 def partition(x: Any, /, *predicates: str, layout: str = "separate", **named: Any) -> Any:
     """(selected, rejected), or with two predicates (first, second, rest). Each part keeps its order.
 
@@ -61,7 +47,7 @@ def partition(x: Any, /, *predicates: str, layout: str = "separate", **named: An
     return _run(request, _columns(x), _is_several(x), named)
 
 
-@_Precompilable
+@Precompilable
 def unique_consecutive(x: Any, /, *, values: Any = None, **named: Any) -> Any:
     """The first item of each run of equal ones. With `values=`, an array or a tuple of them, (keys, *values)."""
     others = () if values is None else tuple(values) if _is_several(values) else (values,)
@@ -69,13 +55,13 @@ def unique_consecutive(x: Any, /, *, values: Any = None, **named: Any) -> Any:
     return _run(_Request("unique_consecutive"), columns, values is not None, named)
 
 
-@_Precompilable
+@Precompilable
 def nonzero(x: Any, /, *, flat: bool = False, **named: Any) -> Any:
     """The coordinates of the items that are not zero, a row for each, as in PyTorch. Or their `flat` indices."""
     return _run(_Request("nonzero", gives_coordinates=not flat), {"x": x}, False, named)
 
 
-@_Precompilable
+@Precompilable
 def cumsum(x: Any, /, *, dtype: Any = None, **named: Any) -> Any:
     """The running sum of the items in row-major order. Integers add up in 64 bits unless `dtype` says otherwise."""
     sum_dtype = None if dtype is None else find_dtype(getattr(dtype, "__name__", None) or str(dtype))
