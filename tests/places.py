@@ -21,7 +21,7 @@ class Place:
 
     def put(self, value):
         """A tensor with the same offset and strides, over a copy of the whole storage."""
-        if not (self.is_gpu and isinstance(value, torch.Tensor)):
+        if not (self.is_gpu and isinstance(value, torch.Tensor)) or value.is_cuda:
             return value
         storage = value.untyped_storage().to(device=torch.device("cuda", int(self.name.partition(":")[2] or 0)))
         empty = torch.empty(0, dtype=value.dtype, device=storage.device)

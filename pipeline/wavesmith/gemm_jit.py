@@ -93,9 +93,9 @@ class _CompilingSource:
     def _groups(self, spec: Spec, target: Target, batch: Batch) -> Iterator[tuple[str, list[Variant]]]:
         table = gemm_table(target, self._overrides)
         layouts = [layout for layout in _LAYOUTS if all(array.has_strides(Facts(layout)) for array in batch.arrays[:2])]
-        for layout in layouts:
+        for layout in layouts if batch.size.k else ():
             sized = replace(spec, n=batch.size.n, k=batch.size.k * (2 if spec.mx == "mxfp4" else 1))
-            for variant in variants.exact_variants(sized, target, table, layout) if sized.k else ():
+            for variant in variants.exact_variants(sized, target, table, layout):
                 yield layout, [variant]
         for layout in layouts:
             yield layout, variants.general_variants(spec, target, table, layout)
