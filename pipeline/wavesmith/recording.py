@@ -1,6 +1,7 @@
 """Ahead of time: list the kernels that a run needed, and later serve them from a bundle. See docs/runtime.md."""
 
 import ast
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -96,14 +97,15 @@ def serve(path: str | os.PathLike[str]) -> None:
     for kernel in bundle.manifest.kernels:
         if kernel.family == "program":
             continue
+        # A call asks for a product in one layout, and an entry may list several.
+        tables = [kernel.definition | {"layouts": [each]} for each in kernel.definition.get("layouts", ())]
         try:
-            recipe = read_entry(kernel.name, kernel.definition, Path()).recipe
+            recipes = [read_entry(kernel.name, table, Path()).recipe for table in tables or [kernel.definition]]
         except SpecError as error:
             raise BundleError(f"{path}: this wavesmith cannot serve {kernel.name}: {error}") from None
-        assert recipe.cache_path
         alone = Bundle(structs.replace(bundle.manifest, kernels=(kernel,)), bundle.files)
-        for target in TARGETS.keys() & bundle.targets:
-            if bundle.variants(kernel, target):
+        for recipe, target in itertools.product(recipes, TARGETS.keys() & bundle.targets):
+            if recipe.cache_path and bundle.variants(kernel, target):
                 served[recipe.cache_path(TARGETS[target], Overrides())] = alone
     if not served:
         raise BundleError(f"{path} has no kernel that the Python functions would ask for; open it with load()")

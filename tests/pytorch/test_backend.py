@@ -34,20 +34,22 @@ def test_a_norm_stores_only_what_pytorch_reads(place):
     assert found.left == {("aten.mean.dim", "it is of no family of ours"): 1}
 
 
-def test_a_linear_layer_takes_its_epilogue(place):
+def test_a_linear_layer_takes_its_epilogue(real_place):
     def layer(x, gate, up, bias):
         return functional.relu(functional.linear(x, gate, bias)) * functional.linear(x, up)
 
     shapes = (2, 9, 64), (48, 64), (48, 64), (48,)
-    found = check(layer, place, *(small_integers(*shape, dtype=torch.float16) for shape in shapes))
+    found = check(layer, real_place, *(small_integers(*shape, dtype=torch.float16) for shape in shapes))
     assert set(found.kernels) == {"matmul, then (product + x0)", "matmul, then (relu(x0) * product)"}
 
 
-def test_batched_products_keep_their_batches(place):
+def test_batched_products_keep_their_batches(real_place):
     def scores(q, k, mask):
         return q @ k.transpose(2, 3) * 0.25 + mask
 
-    found = check(scores, place, small_integers(2, 3, 9, 16), small_integers(2, 3, 11, 16), small_integers(2, 1, 9, 11))
+    found = check(
+        scores, real_place, small_integers(2, 3, 9, 16), small_integers(2, 3, 11, 16), small_integers(2, 1, 9, 11)
+    )
     assert list(found.kernels) == ["matmul, then ((product * s0) + x0)"]
 
 
@@ -66,14 +68,14 @@ def test_a_masked_select_takes_its_mask(place, select):
     assert set(found.kernels) == {"select where (x > s0)", "(x0 * s0)"}
 
 
-def test_new_sizes_compile_nothing(place):
+def test_new_sizes_compile_nothing(real_place):
     def layer(x, weight, bias):
         return (functional.linear(x, weight).relu() * 0.5).softmax(-1) * bias / x.shape[0]
 
-    function, weight, bias = compiled(layer, place, dynamic=True), small_integers(48, 64), torch.randn(48)
+    function, weight, bias = compiled(layer, real_place, dynamic=True), small_integers(48, 64), torch.randn(48)
     counts = set()
     for rows in (5, 7, 6, 3):
-        inputs = [place.put(each) for each in (small_integers(rows, 64), weight, bias)]
+        inputs = [real_place.put(each) for each in (small_integers(rows, 64), weight, bias)]
         torch.testing.assert_close(function(*inputs), layer(*inputs))
         counts.add(obtained_count())
     assert len(counts) == report().graphs == 1 and report().ours == report().candidates

@@ -8,18 +8,22 @@ from typing import Any
 import wavesmith as ws
 from wavesmith.dtypes import I64, DType, find_dtype
 from wavesmith.errors import SpecError
+from wavesmith.gemm_jit import describe_operand
 from wavesmith.jit import describe_input
 from wavesmith.ops.elementwise.spec import Input, Spec
 from wavesmith.ops.expression import promotion
 from wavesmith.ops.expression.lowering import lower
 from wavesmith.ops.expression.syntax import MAX_OPERATIONS, parse
 from wavesmith.ops.expression.values import Body, Value
+from wavesmith.ops.gemm import spec as gemm
 from wavesmith.ops.select import spec as select_spec
 from wavesmith.provider.expressions import Writer, is_pointwise
 from wavesmith.provider.graph import Graph, Node, Shape, shapes_of
 from wavesmith.runtime.arguments import check_output
 from wavesmith.runtime.arrays import Borrowed
+from wavesmith.runtime.call import Given
 from wavesmith.runtime.devices import Device
+from wavesmith.runtime.gemm.layout import Frame
 from wavesmith.runtime.views import HOST
 from wavesmith.targets import Target
 
@@ -80,15 +84,22 @@ def _matmul(graph: Graph, node: Node, shapes: Mapping[str, Shape], target: Targe
     result, *others = graph.outputs
     if others or shapes[result] != shapes[node.output]:
         raise SpecError("a matmul's kernel has one output, of the product's shape")
-    writer = Writer(graph, {node.output: "product"})
+    product, dtype = Input("product", find_dtype(_PRODUCT_TYPES[types[0]])), find_dtype(graph.outputs[result].dtype)
+    # In an epilogue the product has the type of a 16-bit result, unless it is told otherwise.
+    is_retyped = dtype.size == 2 and dtype is not product.dtype
+    writer = Writer(graph, {node.output: f"cast(product, '{product.dtype}')" if is_retyped else "product"})
     text = writer.text(result)
-    product = Input("product", find_dtype(_PRODUCT_TYPES[types[0]]))
-    dtype = _spec(text, [product, *_inputs(graph, writer)], target).results[0].dtype
-    _check_types(graph, {result: dtype})
+    _check_types(graph, {result: _spec(text, [product, *_inputs(graph, writer)], target).results[0].dtype})
+    views = {name: tensor.view(0, HOST) for name, tensor in graph.inputs.items()}
+    frame = Frame("matmul", (a, b), (views[a], views[b]))
+    given: dict[str, Given] = {name: views[source] for name, source in writer.arrays.items()}
+    given |= {name: type(number) for name, number in writer.scalars.items()}
+    operands = tuple(describe_operand(name, each, frame, sums_are_floats=False) for name, each in given.items())
+    gemm.Spec("matmul", views[a].dtype, views[b].dtype, gemm.EpilogueSpec(operands, text=text), dtype)
 
     def call(arrays: Arrays, device: Device) -> object:
-        epilogue = {} if text == "product" else {"epilogue": text, "operands": _operands(writer, arrays)}
-        return ws.matmul(arrays[a], arrays[b], **epilogue, dtype=dtype.name, out=arrays[result], device=device)
+        epilogue, named = None if text == "product" else text, _operands(writer, arrays)
+        return ws.matmul(arrays[a], arrays[b], epilogue=epilogue, operands=named, out=arrays[result], device=device)
 
     return Kernel("matmul" if text == "product" else f"matmul, then {text}", call)
 

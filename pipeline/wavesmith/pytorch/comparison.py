@@ -1,5 +1,6 @@
 """A Hugging Face model with and without wavesmith."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -77,14 +78,27 @@ def _under_bitsandbytes(simulator: Any) -> Iterator[None]:
         bitsandbytes.disable()
 
 
-def _generate(forward: Callable[..., Any], prompt: Any, count: int) -> tuple[Any, list[int]]:
-    """The logits of the prompt, and the greedy tokens after it."""
-    output = forward(input_ids=prompt, use_cache=True)
-    logits, tokens = output.logits, [output.logits[:, -1:].argmax(-1)]
-    for _ in range(count - 1):
-        output = forward(input_ids=tokens[-1], past_key_values=output.past_key_values, use_cache=True)
-        tokens.append(output.logits[:, -1:].argmax(-1))
-    return logits, torch.cat(tokens, 1)[0].tolist()
+@contextmanager
+def _with_forward(model: Any, forward: Callable[..., Any]) -> Iterator[None]:
+    """`generate` calls the model itself, and would pass a compiled wrapper by."""
+    original, model.forward = model.forward, forward
+    try:
+        yield
+    finally:
+        model.forward = original
+
+
+def _run(model: Any, prompt: Any, context: Callable[[], AbstractContextManager[None]], count: int) -> tuple[Any, Any]:
+    """The logits of each greedy step, and its token. A model that does not generate gives its output alone."""
+    with context():
+        if not model.can_generate():
+            return model(input_ids=prompt)[0], []
+        lengths = {"min_new_tokens": count, "max_new_tokens": count}
+        wanted = {"output_logits": True, "return_dict_in_generate": True, "disable_compile": True, "pad_token_id": 0}
+        output = model.generate(
+            prompt, attention_mask=torch.ones_like(prompt), do_sample=False, num_beams=1, **lengths, **wanted
+        )
+    return torch.cat(output.logits), output.sequences[0, prompt.numel() :].tolist()
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
@@ -102,26 +116,26 @@ def compare(name: str, prompt: str, count: int, dtype: str | None, where: Any, n
     if not tokens.numel() or tokens.numel() + (count - 1) * generates > room:
         raise SpecError(f"the prompt has {tokens.numel()} tokens; with those to generate, {name} takes 1 to {room}")
 
-    def run(forward: Any, context: Callable[[], AbstractContextManager[None]], count: int) -> tuple[Any, list[int]]:
-        with context():
-            return _generate(forward, tokens, count) if generates else (forward(input_ids=tokens)[0], [])
-
-    sides = [partial(run, model, nullcontext)]
+    run = partial(_run, model, tokens)
+    sides = [partial(run, nullcontext)]
     if nf4:
         from wavesmith import bitsandbytes
 
         bitsandbytes.disable()
         bitsandbytes.calls.clear()
-        sides.append(partial(run, model, partial(_under_bitsandbytes, simulator)))
+        sides.append(partial(run, partial(_under_bitsandbytes, simulator)))
     else:
         report(reset=True)
-        compiled = torch.compile(model, backend="wavesmith", options={"matmul": matmul, "device": simulator})
-        sides.append(partial(run, compiled, nullcontext))
+        compiled = torch.compile(model.forward, backend="wavesmith", options={"matmul": matmul, "device": simulator})
+        sides.append(partial(run, partial(_with_forward, model, compiled)))
     expected, their_tokens = sides[0](count)
     start = time.perf_counter()
     found, our_tokens = sides[1](count)
     first_seconds = time.perf_counter() - start
-    error = float((found.double() - expected.double()).norm() / expected.double().norm())
+    # After the first token that differs, the two read different texts.
+    steps = len(os.path.commonprefix([their_tokens, our_tokens])) + 1
+    found, expected = found[:steps].double(), expected[:steps].double()
+    error = float((found - expected).norm() / expected.norm())
     texts = tuple(map(tokenizer.decode, (their_tokens, our_tokens))) if generates else ()
     taken = str(report())
     if nf4:

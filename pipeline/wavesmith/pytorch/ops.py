@@ -64,7 +64,7 @@ def _select(x: Tensor, predicate: str | None = None, flags: Tensor | None = None
 
 
 def _partition(x: Tensor, predicate: str | None = None, flags: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    selected, rejected = ws.partition(x, *[predicate] * (predicate is not None), flags=flags)
+    selected, rejected = ws.partition(x, *([] if predicate is None else [predicate]), flags=flags)
     return selected, rejected
 
 
