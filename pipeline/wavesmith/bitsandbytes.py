@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,11 @@ import torch
 from torch.utils.weak import WeakTensorKeyDictionary
 
 import wavesmith as ws
-from wavesmith.bundle.quantization import FORMATS
+from wavesmith import quantized_linear, recording
+from wavesmith.bundle.quantization import FORMATS, Spec
 from wavesmith.errors import ArgumentError, DeviceError, SpecError
 from wavesmith.ops.quantize import tables
+from wavesmith.pytorch import choices
 from wavesmith.runtime.devices import Device, Gpu, find_device
 
 __all__ = ["calls", "disable", "enable"]
@@ -21,6 +23,8 @@ __all__ = ["calls", "disable", "enable"]
 calls: Counter[str] = Counter()  # by op, of those that our kernels ran
 _library: Any = None
 _formats = WeakTensorKeyDictionary()
+_fused_wins: dict[object, bool] = {}
+_FEW_ROWS = 16  # up to here a product is bound by reading its weights, so expanding them cannot win
 
 
 class _NotOurs(Exception):
@@ -84,7 +88,7 @@ def _gemv_4bit(
     if _format_of(code) not in ("nf4", "fp4"):
         raise _NotOurs("its table is neither NF4's nor FP4's")
     weight = ws.Quantized(_format_of(code), blocksize, tuple(shapeB), A.dtype, _bytes_of(B), absmax)
-    return ws.linear(A, weight, out=out, device=device)
+    return quantized_linear.linear(A, weight, out=out, device=device)
 
 
 def _gemm_4bit(
@@ -104,7 +108,30 @@ def _gemm_4bit(
         raise _NotOurs("its nested scales have a table of their own")
     scales = (absmax,) if absmax_8bit is None else (absmax_8bit, absmax, absmax_offset.float())
     weight = ws.Quantized(_four_bit(quant_type), blocksize, tuple(shapeB), A.dtype, _bytes_of(B), *scales)
-    return ws.linear(A, weight, bias, device=device)
+    _record_rival(weight.spec)
+    if A.is_cuda and A.numel() > _FEW_ROWS * A.shape[-1] and not _is_fused_faster(A, weight, bias):
+        return _expanded_product(A, weight, bias)
+    return quantized_linear.linear(A, weight, bias, device=device)
+
+
+def _expanded_product(x: Any, weight: ws.Quantized, bias: Any) -> Any:
+    return torch.nn.functional.linear(x, ws.dequantize(weight), bias)
+
+
+@cache
+def _record_rival(dequantize: Spec) -> None:
+    recording.note(dequantize.definition())
+
+
+def _is_fused_faster(x: Any, weight: ws.Quantized, bias: Any) -> bool:
+    """With many rows, expanding the weights costs little beside the product, and PyTorch's may be the faster."""
+    work = weight.spec, weight.shape, choices.rounded_up(x.numel() // x.shape[-1])
+    if (work, x.device) not in _fused_wins:
+        fused, expanded = (partial(each, x, weight, bias) for each in (quantized_linear.linear, _expanded_product))
+        if not (choice := choices.choose(work, find_device(x.device), lambda: fused, expanded)):
+            return False
+        _fused_wins[work, x.device] = choice.is_ours
+    return _fused_wins[work, x.device]
 
 
 _OPS: dict[str, Callable[..., Any]] = {

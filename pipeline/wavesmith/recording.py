@@ -22,14 +22,20 @@ from wavesmith.targets import TARGETS, Target
 # The ranks and accesses that each elementwise kernel was called with. Unlike a variant, they hold on any target.
 _views: dict[Spec, set[tuple[int, tuple[Access, ...]]]] = {}
 _pending: list[Callable[[], object]] = []
+_noted: list[dict[str, Any]] = []
 
 
 def note_views(spec: Spec, rank: int, access: Sequence[Access]) -> None:
     _views.setdefault(spec, set()).add((rank, tuple(access)))
 
 
+def note(table: dict[str, Any]) -> None:
+    """An entry that this run could do without, but the same run elsewhere may need."""
+    _noted.append(table)
+
+
 def also(obtain: Callable[[], object]) -> None:
-    """`obtain` fetches kernels that this run could do without, but the same run elsewhere may need."""
+    """Like `note`, for kernels that are known only by fetching them. That waits until a list is written."""
     _pending.append(obtain)
 
 
@@ -51,7 +57,7 @@ def entries() -> dict[str, dict[str, Any]]:
     """The tables of a kernel list, by name, for all that this process has needed."""
     while _pending:
         _pending.pop()()
-    tables = [_elementwise_entry(spec) for spec in list(_views)]
+    tables = [_elementwise_entry(spec) for spec in list(_views)] + _noted
     kernels = [kernel for bundle in cache.obtained() for kernel in bundle.manifest.kernels]
     tables += [kernel.definition for kernel in kernels if kernel.family not in ("elementwise", "program")]
     filled = [{key: value for key, value in table.items() if value not in (None, {}, [])} for table in tables]

@@ -47,6 +47,7 @@ def test_4_bit_values_read_back_as_bitsandbytes_reads_them(place, quant_type, st
 def test_a_4_bit_layer_gives_its_dequantized_product(place, nested):
     device = torch_device(place)
     layer = bnb.nn.Linear4bit(128, 48, quant_type="nf4", compress_statistics=nested).to(device)
+    layer.support_avx512bf16_for_cpu = False
     x = torch.randn(2, 3, 128, device=device, dtype=torch.bfloat16, requires_grad=True)
     state = layer.weight.quant_state
     weight = functional.dequantize_4bit(layer.weight.data, state).float()

@@ -49,10 +49,13 @@ def test_a_compiled_function_follows_the_stream(real_place, matmul):
     assert len(report().timings) == (matmul == "faster")
 
 
+@pytest.mark.parametrize("rows", [8, 300])
 @torch.no_grad()
-def test_a_4_bit_layer_follows_the_stream(real_place):
-    x, weight = real_place.put(small_integers(8, 256).half()), small_integers(48, 256).sign().half()
-    linear = bnb.nn.Linear4bit(256, 48, bias=False, compute_dtype=torch.float16, quant_type="nf4")
+def test_a_4_bit_layer_follows_the_stream(real_place, rows):
+    x, weight = real_place.put(small_integers(rows, 256).half()), small_integers(48, 256).sign().half()
+    linear = bnb.nn.Linear4bit(
+        256, 48, bias=False, compute_dtype=torch.float16, compress_statistics=False, quant_type="nf4"
+    )
     linear.load_state_dict({"weight": weight})
     linear, weight = linear.to(torch_device(real_place)), real_place.put(weight)
     bitsandbytes.enable()

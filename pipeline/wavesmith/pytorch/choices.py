@@ -43,12 +43,12 @@ def product_sizes(a: Any, b: Any) -> str:
     batches = math.prod(b.shape[:-2])
     rows = a.numel() // a.shape[-1] // batches
     if b.dim() == 2:  # weights, which do not grow
-        return f"{layout(a)}{layout(b)}, up to {_rounded_up(rows)} x {b.shape[1]} x {b.shape[0]}"
-    sizes = " x ".join(str(_rounded_up(size)) for size in (batches, rows, b.shape[-1], b.shape[-2]))
+        return f"{layout(a)}{layout(b)}, up to {rounded_up(rows)} x {b.shape[1]} x {b.shape[0]}"
+    sizes = " x ".join(str(rounded_up(size)) for size in (batches, rows, b.shape[-1], b.shape[-2]))
     return f"{layout(a)}{layout(b)}, up to {sizes}"
 
 
-def _rounded_up(size: int) -> int:
+def rounded_up(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 

@@ -1,6 +1,5 @@
 """A Hugging Face model with and without wavesmith."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -133,7 +132,7 @@ def compare(name: str, prompt: str, count: int, dtype: str | None, where: Any, n
     found, our_tokens = sides[1](count)
     first_seconds = time.perf_counter() - start
     # After the first token that differs, the two read different texts.
-    steps = len(os.path.commonprefix([their_tokens, our_tokens])) + 1
+    steps = next((step for step, token in enumerate(our_tokens, 1) if token != their_tokens[step - 1]), None)
     found, expected = found[:steps].double(), expected[:steps].double()
     error = float((found - expected).norm() / expected.norm())
     texts = tuple(map(tokenizer.decode, (their_tokens, our_tokens))) if generates else ()
