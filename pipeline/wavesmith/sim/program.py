@@ -90,7 +90,7 @@ def _block(kernel: GfxKernel, steps: list[Step], start: int, end: int) -> Block:
 
 
 def _decode_all(context: Context) -> list[Step]:
-    steps = []
+    steps: list[Step] = []
     index_mode = None
     flushing = modes.flushing(context.kernel)
     for position, instruction in enumerate(context.kernel.instructions):
