@@ -71,11 +71,7 @@ def _for_iree(bundle: Bundle, module: Module, folder: Path, files: dict[str, byt
     # LLVM splits a flag file at spaces, unless a backslash comes first.
     files[flag_file] = "".join(re.sub(r"""([\s"'\\])""", r"\\\1", flag) + "\n" for flag in flags).encode()
     command = ["iree-compile", folder / source, f"@{folder / flag_file}", "-o", module.name + VMFB]
-    return [shlex.join(map(str, command)), f"with IREE {bundle.manifest.iree_version}", *_not_carried(module)]
-
-
-def _not_carried(module: Module) -> list[str]:
-    return []
+    return [shlex.join(map(str, command)), f"with IREE {bundle.manifest.iree_version}"]
 
 
 def _arguments(bundle: Bundle, kernel: Kernel, variant: Variant) -> list[str]:

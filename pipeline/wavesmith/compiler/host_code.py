@@ -180,6 +180,8 @@ class _Tracer:
         elif name in ("hal.command_buffer.copy_buffer", "hal.device.queue.copy"):
             rest = operands[1 if "command" in name else 4 :]
             self.steps.append(Copy(self.place(*rest[:2]), self.place(*rest[2:4]), self.number(rest[4])))
+        elif name == "cf.assert":  # it is among the requirements that a call is checked against
+            self.number(operands[0])
         elif not name.startswith(_BOOKKEEPING):
             self._follow_weights(op, operands)
 

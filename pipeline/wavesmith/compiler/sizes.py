@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 from wavesmith.bundle.plan import Formula
 from wavesmith.compiler import formulas, ir
@@ -42,6 +42,20 @@ def _combined(operation: str, terms: Sequence[Formula]) -> Formula:
     return reduce(lambda a, b: [operation, a, b], [term for term in terms if term != neutral] or [neutral])
 
 
+def _simplified(formula: list[Any]) -> Formula:
+    """Front ends spell out broadcasts and reshapes that come to nothing once sizes are known to be equal."""
+    match formula:
+        case ["maxu" | "maxs" | "minu" | "mins", a, b] if a == b:
+            return cast(Formula, a)
+        case ["divu" | "divs" | "floordivs", ["mul", a, int(factor)], divisor] if factor == divisor != 0:
+            return cast(Formula, a)
+        case ["mul", a, 1] | ["add", a, 0] | ["select", 1, a, _] | ["select", 0, _, a]:
+            return cast(Formula, a)
+        case ["eq", a, b] | ["xor", ["lts", a, b], 1] if a == b:
+            return 1
+    return formula
+
+
 class Sizes:
     """A function's sizes as formulas of its arguments. A size that depends on data is ["unknown", number]."""
 
@@ -72,8 +86,7 @@ class Sizes:
         for condition in map(self._resolved, self._conditions):
             parts = list(_parts(condition))
             is_about_arguments = any(isinstance(part, list) and _is_leaf(part) for part in parts)
-            is_idle = isinstance(condition, int) or (condition[0] == "eq" and condition[1] == condition[2])
-            if is_about_arguments and not is_idle and not any(map(_is_unknown, parts)):
+            if is_about_arguments and not any(map(_is_unknown, parts)):
                 found[_key(condition)] = condition
         return tuple(found.values())
 
@@ -97,7 +110,7 @@ class Sizes:
             formula = self._stands_for[_key(formula)]
         if isinstance(formula, int) or _is_leaf(formula):
             return formula
-        return [formula[0], *map(self._resolved, formula[1:])]
+        return _simplified([formula[0], *map(self._resolved, formula[1:])])
 
     def _equate(self, a: Formula, b: Formula) -> None:
         def rank(formula: Formula) -> int:
@@ -106,6 +119,9 @@ class Sizes:
         kept, other = sorted((self._resolved(a), self._resolved(b)), key=rank)
         if kept == other:
             return
+        match kept, other:
+            case ["mul", one, int(factor)], ["mul", another, same] if factor == same != 0:
+                return self._equate(one, another)
         if rank(other) == 1 or (rank(other) == 3 and other not in _parts(kept)):
             self._stands_for[_key(other)] = kept
         else:
@@ -116,8 +132,7 @@ class Sizes:
             self._equate(one, other)
 
     def _at_most(self, a: Formula, b: Formula) -> None:
-        if self._resolved(a) != self._resolved(b):
-            self._conditions.append(["xor", ["lts", b, a], 1])
+        self._conditions.append(["xor", ["lts", b, a], 1])
 
     def _mixed(self, static: Sequence[int], dynamic: Sequence[Any]) -> list[Formula]:
         rest = iter(dynamic)
@@ -127,7 +142,11 @@ class Sizes:
         operands, results, name = list(op.operands), list(op.results), op.name
         tensors = [value for value in (*operands, *results) if _is_tensor(value)]
         if name == "cf.assert":
-            self._conditions.append(self._number(operands[0]))
+            match self._resolved(self._number(operands[0])):
+                case ["eq", a, b]:
+                    self._equate(a, b)
+                case condition:
+                    self._conditions.append(condition)
         elif name == "hal.buffer_view.dim" and operands[0] in self._positions:
             self._numbers[op.result] = ["size", self._positions[operands[0]], op.attributes["index"].value]
         elif not tensors:
@@ -151,8 +170,18 @@ class Sizes:
                         self._equate(by_loop.setdefault(loop, size), size)
             for operand, result in zip(operands[-len(results) :], results, strict=True):
                 self._equate_all(self._axes(operand), self._axes(result))
+            self._learn_lookups(op, by_loop)
         elif len(results) == 1 and _is_tensor(op.result) and (shape := self._result_shape(op, operands)) is not None:
             self._equate_all(self._axes(op.result), shape)
+
+    def _learn_lookups(self, op: Any, loops: dict[int, Formula]) -> None:
+        """An array that a body reads at a loop's own index must be as long as that loop."""
+        body = ir.children(op)
+        indices = {step.result: step.attributes["dim"].value for step in body if step.name == "linalg.index"}
+        for step in (step for step in body if step.name == "tensor.extract"):
+            for index, size in zip(step.operands[1:], self._axes(step.operands[0]), strict=True):
+                if indices.get(index) in loops:
+                    self._at_most(loops[indices[index]], size)
 
     def _learn_arithmetic(self, op: Any) -> None:
         if not formulas.is_arithmetic(op):

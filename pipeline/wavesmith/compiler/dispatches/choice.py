@@ -9,13 +9,13 @@ from typing import Any
 
 from wavesmith.bundle.manifest import Access
 from wavesmith.compiler import ir, library
-from wavesmith.compiler.dispatches import elementwise
+from wavesmith.compiler.dispatches import contraction, elementwise, matmul
 from wavesmith.compiler.dispatches.source import BY_MLIR_NAME, LOAD, STORE, Dispatch, LeftToIree, Prologue, element_of
 from wavesmith.compiler.module import Assignment
 from wavesmith.errors import CompileError, SpecError, suggest
 from wavesmith.ops.elementwise.promises import Scheduled, schedule_dispatch
 from wavesmith.ops.elementwise.schedule import Schedule
-from wavesmith.schedules import Overrides, elementwise_schedule, shipped_script
+from wavesmith.schedules import Overrides, elementwise_schedule, gemm_table, shipped_script
 from wavesmith.targets import Target
 
 
@@ -23,7 +23,7 @@ from wavesmith.targets import Target
 class DispatchInfo:
     name: str
     family: str  # empty if it keeps IREE's schedule, for `reason`
-    work: elementwise.Work | None = None
+    work: elementwise.Work | matmul.Work | None = None
     reason: str = ""
 
 
@@ -39,6 +39,8 @@ def labels_of(name: str) -> list[str]:
 def recognise(dispatch: Dispatch, target: Target) -> DispatchInfo:
     try:
         _check_is_ours_to_schedule(dispatch)
+        if product := contraction.find(dispatch):
+            return DispatchInfo(dispatch.name, "gemm", matmul.describe(dispatch, product, target))
         return DispatchInfo(dispatch.name, "elementwise", elementwise.describe(dispatch))
     except LeftToIree as reason:
         return DispatchInfo(dispatch.name, "", reason=str(reason))
@@ -82,6 +84,11 @@ def _assign(dispatch: Dispatch, target: Target, overrides: Overrides) -> Assignm
     info = recognise(dispatch, target)
     if info.work is None:
         return Assignment(name, reason=info.reason)
+    if isinstance(info.work, matmul.Work):
+        tiles = matmul.schedule_tiles(
+            dispatch, contraction.find(dispatch), info.work, target, gemm_table(target, overrides)
+        )
+        return Assignment(name, shipped_script("program"), tiles)
     schedule = elementwise_schedule(target, overrides)
     has_one_type = len({dtype.size for dtype, _ in (*info.work.inputs, *info.work.outputs)}) == 1
     if (script or has_one_type) and (plain := _as_plain(dispatch, target, schedule)):

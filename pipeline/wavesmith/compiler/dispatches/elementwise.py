@@ -176,13 +176,7 @@ class Rows:
         return replace(self, run=run, schedule=numbers)
 
     def script_parameters(self, target: Target) -> dict[str, str]:
-        return {
-            "DRIVER": target.driver,
-            "WAVE": str(target.wave_size),
-            "THREADS": str(self.schedule.threads),
-            "DISPATCH": self.dispatch.as_scripts_see_it,
-            "KERNEL": self._kernel.text,
-        }
+        return self.dispatch.script_parameters(target, self.schedule.threads, self._kernel.text)
 
     def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
         if code.threads not in (None, self.schedule.threads):

@@ -188,28 +188,34 @@ class Replay:
         return self.block.write(text, element, [offset], "each" if is_vector else "same", is_load=True)
 
     def _load(self, window: Window, indices: Indices, once: bool) -> Value:
-        block, hint = self.block, once and self.nontemporal_loads
+        offset = self._offset(window, indices)
         access: Access = "stream" if once else "cached"
-        if offset := self._offset(window, indices):
-            value = self._read(window, offset, hint and offset.spread == "ramp")
-            access = access if offset.spread == "ramp" or (once and block.lanes == 1) else "splat"
-        elif indices[-1].in_tile and window.strides[-1].constant == 1:
-            # Each lane loads its own line of the tile, which serves all of the tile's rows.
-            first, down = indices[-1].in_tile
-            starts = [self._lane_offset(window, [*indices[:-1], first], lane) for lane in range(block.lanes)]
-            value = block.gather([block.lane(self._read(window, block.ramp(at, False), hint), down) for at in starts])
-        else:
-            offsets = [self._lane_offset(window, indices, lane) for lane in range(block.lanes)]
-            value, access = block.gather([self._read(window, each, False) for each in offsets]), "strided"
+        if offset is None and not _crosses_tile(window, indices):
+            access = "strided"
+        elif offset and offset.spread == "same" and not (once and self.block.lanes == 1):
+            access = "splat"
         self.loads.append(Transfer(window, tuple(indices), access))
-        return value
+        return self._read_at(window, indices, once)
+
+    def _read_at(self, window: Window, indices: Indices, once: bool) -> Value:
+        block, hint, lanes = self.block, once and self.nontemporal_loads, range(self.block.lanes)
+        if offset := self._offset(window, indices):
+            return self._read(window, offset, hint and offset.spread == "ramp")
+        if tile := _crosses_tile(window, indices):
+            # Each lane loads its own line of the tile, which serves all of the tile's rows.
+            first, down = tile
+            starts = [self._lane_offset(window, [*indices[:-1], first], lane) for lane in lanes]
+            return block.gather([block.lane(self._read(window, block.ramp(at, False), hint), down) for at in starts])
+        return block.gather([self._read(window, self._lane_offset(window, indices, lane), False) for lane in lanes])
 
     def store_all(self, dispatch: Dispatch, indices: Indices) -> None:
         """Compute and store every result, at these indices into the first."""
         first = dispatch.stores[0].operands[0]
         for store in dispatch.stores:
             there = self._beside(first, indices, store.operands[0])
-            self._store(self.prologue.window(store), there, self.element(store.operands[0], there))
+            window = self.prologue.window(store)
+            self._write_at(window, there, self.element(store.operands[0], there))
+            self.stores.append(Transfer(window, tuple(there), "stream" if self._offset(window, there) else "strided"))
         for read in self.loads:
             if any(read.window.memory == each.window.memory and not _same_place(read, each) for each in self.stores):
                 raise LeftToIree("it reads other elements of an array that it writes")
@@ -217,13 +223,15 @@ class Replay:
     def _beside(self, first: Any, indices: Indices, other: Any) -> Indices:
         """The indices into `other` that go with these into `first`."""
         a, b = producer_of(first), producer_of(other)
+        if a == b:
+            return indices
         if a.owner == b.owner and a.owner.name.startswith("linalg."):
             return indices_at(b.owner, b.result_number, loops_at(a.owner, a.result_number, indices))
         if self.prologue.shape(first) != self.prologue.shape(other):
             raise LeftToIree("its results have different shapes")
         return indices
 
-    def _store(self, window: Window, indices: Indices, value: Value) -> None:
+    def _write_at(self, window: Window, indices: Indices, value: Value) -> None:
         block, offset = self.block, self._offset(window, indices)
         if offset and offset.spread == "ramp":
             vector = replace(block.vector(value), type=block.vector_type(value.type))
@@ -232,11 +240,14 @@ class Replay:
             for lane in range(block.lanes):
                 place = [window.memory, self._lane_offset(window, indices, lane)]
                 block.effect(_access("store", place, [block.lane(value, lane)], value.type, False))
-        self.stores.append(Transfer(window, tuple(indices), "stream" if offset else "strided"))
 
 
 def _no(op: Any) -> Any:
     raise LeftToIree("it has a constant array inside it" if op.name == "arith.constant" else f"it holds {op.name}")
+
+
+def _crosses_tile(window: Window, indices: Indices) -> tuple[Value, int] | None:
+    return indices[-1].in_tile if window.strides[-1].constant == 1 else None
 
 
 def _same_place(a: Transfer, b: Transfer) -> bool:
@@ -256,11 +267,11 @@ def producer_of(tensor: Any) -> Any:
     return tensor
 
 
-def _result_axes(op: Any, number: int) -> list[int]:
+def _result_axes(op: Any, number: int, reduces: bool = False) -> list[int]:
     axes = (ir.loops_of(op) or _no(op))[len(op.operands) - len(op.results) + number]
-    if len(axes) < ir.loop_count(op):
+    if len(axes) < ir.loop_count(op) and not reduces:
         raise LeftToIree("it reduces")
-    if set(axes) != set(range(len(axes))):
+    if len({axis for axis in axes if isinstance(axis, int)}) < len(axes):
         raise LeftToIree("it scatters its result")
     return list(map(int, axes))
 
@@ -270,5 +281,5 @@ def loops_at(op: Any, number: int, indices: Indices) -> list[Value]:
     return [index for _, index in sorted(zip(_result_axes(op, number), indices, strict=True), key=lambda pair: pair[0])]
 
 
-def indices_at(op: Any, number: int, loops: Indices) -> list[Value]:
-    return [loops[axis] for axis in _result_axes(op, number)]
+def indices_at(op: Any, number: int, loops: Indices, reduces: bool = False) -> list[Value]:
+    return [loops[axis] for axis in _result_axes(op, number, reduces)]

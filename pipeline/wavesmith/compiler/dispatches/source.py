@@ -9,6 +9,7 @@ from typing import Any
 from wavesmith.compiler import ir
 from wavesmith.compiler.dispatches.lanes import Block, Value
 from wavesmith.dtypes import DTYPES, DType
+from wavesmith.targets import Target
 
 LOAD, STORE = "iree_tensor_ext.dispatch.tensor.load", "iree_tensor_ext.dispatch.tensor.store"
 BY_MLIR_NAME = {dtype.mlir: dtype for dtype in reversed(DTYPES.values())}
@@ -27,6 +28,11 @@ class Dispatch:
     @property
     def name(self) -> str:
         return ir.symbol(self.function)
+
+    def script_parameters(self, target: Target, threads: int, kernel: str) -> dict[str, str]:
+        """For transforms/program.mlir."""
+        launch = {"DRIVER": target.driver, "WAVE": str(target.wave_size), "THREADS": str(threads)}
+        return launch | {"DISPATCH": self.as_scripts_see_it, "KERNEL": kernel}
 
     @cached_property
     def ops(self) -> list[ir.Operation]:

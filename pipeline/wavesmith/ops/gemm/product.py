@@ -71,3 +71,4 @@ class Epilogue:
     apply: Callable[[Value, Sequence[Value]], Value]
     # Whether these arrays are known to allow vector loads and stores. If not, the program looks when it runs.
     is_regular: bool = False
+    needs_place: bool = False  # whether the elements are to be followed by the sum's row and column

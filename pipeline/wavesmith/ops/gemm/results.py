@@ -103,6 +103,9 @@ class Results:
         )
         return code.elements(loaded)
 
+    def _apply(self, total: Value, elements: list[Value], row: Value, column: Value, more: int = 0) -> Value:
+        return self.epilogue.apply(total, [*elements, row, column + more] if self.epilogue.needs_place else elements)
+
     def _write_pieces(
         self, row: Value, sums: Row, pieces: list[tuple[Value, Value | bool]], shared: dict[int, Row]
     ) -> None:
@@ -115,7 +118,7 @@ class Results:
 
         def store(number: int) -> None:
             results = [
-                epilogue.apply(total, [operand[number][i] for operand in operands])
+                self._apply(total, [operand[number][i] for operand in operands], row, pieces[number][0], i)
                 for i, total in enumerate(sums[number])
             ]
             code.store(
@@ -139,7 +142,11 @@ class Results:
                 operands = [
                     code.load(each.at(code, row, column), each.storage, each.dtype.size) for each in epilogue.operands
                 ]
-                code.store(epilogue.apply(total, operands), epilogue.out.at(code, row, column), epilogue.out.dtype.size)
+                code.store(
+                    self._apply(total, operands, row, column),
+                    epilogue.out.at(code, row, column),
+                    epilogue.out.dtype.size,
+                )
 
             code.when(both(both(is_inside, exists), place >= start), store)
 

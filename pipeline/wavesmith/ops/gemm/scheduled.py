@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -29,6 +30,19 @@ def tile_promises(code: CodeSummary, tiling: Tiling) -> Iterator[str]:
         yield f"a workgroup has {code.threads} threads, not {tiling.threads}"
     if tiling.product.is_regular and not any(load.width == CHUNK for load in code.loads):
         yield f"it has no {CHUNK}-byte load"
+
+
+def lighter_tiling(tiling: Tiling, is_chosen: bool) -> Tiling:
+    """Half the tile. Raises CompileError if the tile was chosen, or can be no smaller."""
+    schedule = tiling.schedule
+    longer = "tile_m" if schedule.tile_m >= schedule.tile_n else "tile_n"
+    if not is_chosen:
+        with suppress(SpecError):
+            return replace(tiling, schedule=replace(schedule, **{longer: getattr(schedule, longer) // 2}))
+    raise CompileError(
+        f"the {schedule.tile_m}x{schedule.tile_n}x{schedule.tile_k} tile spills registers on"
+        f" {tiling.target.name}; choose a smaller tile, more waves or a shorter epilogue"
+    )
 
 
 @dataclass(frozen=True)
@@ -96,20 +110,7 @@ class ScheduledDispatch:
             yield from tile_promises(code, self.tiling)
 
     def lighter(self) -> "ScheduledDispatch":
-        schedule = self.schedule
-        problem = CompileError(
-            f"the {schedule.tile_m}x{schedule.tile_n}x{schedule.tile_k} tile spills registers on"
-            f" {self.payload.target.name}; choose a smaller tile, more waves or a shorter epilogue"
-        )
-        if self.is_chosen:
-            raise problem
-        longer = "tile_m" if schedule.tile_m >= schedule.tile_n else "tile_n"
-        lighter = replace(self, schedule=replace(schedule, **{longer: getattr(schedule, longer) // 2}))
-        try:
-            assert lighter.tiling
-        except SpecError:
-            raise problem from None
-        return lighter
+        return replace(self, schedule=lighter_tiling(self.tiling, self.is_chosen).schedule)
 
 
 def _view_of(code: Emitter, array: Array) -> MemoryView:

@@ -1,0 +1,192 @@
+"""Recognise a dispatch that is one matrix product and whatever elementwise work follows it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from wavesmith.compiler import ir
+from wavesmith.compiler.dispatches.lanes import Value
+from wavesmith.compiler.dispatches.replay import Indices, Replay, indices_at, producer_of
+from wavesmith.compiler.dispatches.source import Dispatch, LeftToIree, Prologue, Window, element_of
+
+SUM = "%sum"
+_WIDENINGS = ("arith.extf", "arith.extsi")
+
+
+@dataclass(frozen=True)
+class Array:
+    """A window, with its stride along each of the product's loops."""
+
+    window: Window
+    offset: Value
+    strides: tuple[Value, ...]
+
+
+@dataclass
+class _Follower(Replay):
+    """Leaves the loads and the store that a tile program can make for it, and names their values instead."""
+
+    loops: Sequence[Value] = ()
+    arrays: list[Array] = field(default_factory=list)
+    result: tuple[Array, Value] | None = None
+    applied: list[str] = field(default_factory=list)
+
+    def _as_array(self, window: Window, indices: Indices) -> Array | None:
+        top = self.prologue.block
+        offset, strides = window.offset, [top.number(0)] * len(self.loops)
+        for index, stride in zip(indices, window.strides, strict=True):
+            if index.constant is not None:
+                offset = top.add(offset, top.multiply(index, stride))
+            elif index in self.loops:
+                strides[self.loops.index(index)] = top.add(strides[self.loops.index(index)], stride)
+            else:
+                return None
+        return Array(window, offset, tuple(strides))
+
+    def _apply(self, op: Any, operands: list[Value]) -> Value:
+        self.applied.append(op.name)
+        return super()._apply(op, operands)
+
+    def _read_at(self, window: Window, indices: Indices, once: bool) -> Value:
+        if (array := self._as_array(window, indices)) is None:
+            return super()._read_at(window, indices, once)
+        if array not in self.arrays:
+            self.arrays.append(array)
+        return Value(f"%element{self.arrays.index(array)}", window.dtype.mlir)
+
+    def _write_at(self, window: Window, indices: Indices, value: Value) -> None:
+        if self.result is None and (array := self._as_array(window, indices)):
+            self.result = array, value
+        else:
+            super()._write_at(window, indices, value)
+
+
+def find(dispatch: Dispatch) -> Any:
+    """The op that multiplies, if there is one."""
+    reductions = [op for op in dispatch.ops if op.name.startswith("linalg.") and _reduces(op)]
+    return reductions[0] if len(reductions) == 1 and _multiplies_and_adds(reductions[0]) else None
+
+
+def _reduces(op: Any) -> bool:
+    return bool(loops := ir.loops_of(op)) and len((loops or [[]])[-1]) < ir.loop_count(op)
+
+
+def _multiplies_and_adds(op: Any) -> bool:
+    if len(op.operands) != 3 or len(op.results) != 1:
+        return False
+    a, b, total = op.regions[0].blocks[0].arguments
+    *steps, ending = ir.children(op)
+    origins = {a: a, b: b}
+    origins |= {step.result: step.operands[0] for step in steps if step.name in _WIDENINGS}
+    rest = [step for step in steps if step.name not in _WIDENINGS]
+    if [step.name for step in rest] not in (["arith.mulf", "arith.addf"], ["arith.muli", "arith.addi"]):
+        return False
+    product, added = rest
+    return (
+        {origins.get(operand) for operand in product.operands} == {a, b}
+        and set(added.operands) == {product.result, total}
+        and ending.operands[0] == added.result
+    )
+
+
+class Contraction:
+    """Its loops are sorted into M, N, K and batches, with N along the result's rows where that can be.
+
+    `lines` compute `result` from SUM, an `%elementN` for each of `operands`, and a `%loopN` for each loop.
+    """
+
+    def __init__(self, dispatch: Dispatch, op: Any) -> None:
+        self.prologue, self._op = Prologue(), op
+        axes = ir.loops_of(op) or []
+        if not all(isinstance(loop, int) for each in axes for loop in each):
+            raise LeftToIree("it is a convolution")
+        found: dict[Any, Value] = {}
+        for operand, loops in zip(op.operands, axes, strict=True):
+            for loop, size in zip(loops, self.prologue.shape(operand), strict=True):
+                found[loop] = size if loop not in found or size.constant is not None else found[loop]
+        self.sizes = [found[loop] for loop in range(ir.loop_count(op))]
+        zero = self.prologue.block.number(0)
+        self._loops = [zero if size.constant == 1 else Value(f"%loop{n}") for n, size in enumerate(self.sizes)]
+        factors = [self._factor(op.operands[side], axes[side]) for side in (0, 1)]
+        self._follow(dispatch, "f32" if factors[0].window.dtype.mlir[0] != "i" else "i32")
+
+        moving = [loop for loop, index in enumerate(self._loops) if index.constant is None]
+        parallel = [loop for loop in moving if loop in axes[2]]
+        sides = [[loop for loop in parallel if loop not in axes[1 - side] and loop in axes[side]] for side in (0, 1)]
+        if not all(sides):
+            raise LeftToIree("it multiplies by a vector")
+        if any(self.out.strides[loop].constant == 1 for loop in sides[0]):
+            factors.reverse()
+            sides.reverse()
+        self.a, self.b = factors
+        self.m, self.n = (max(reversed(side), key=self._merit) for side in sides)
+        self.batches = [loop for loop in parallel if loop not in (self.m, self.n)]
+        self.k, self.k_size = self._one_k([loop for loop in moving if loop not in parallel])
+
+    def _merit(self, loop: int) -> tuple[bool, float]:
+        return self.out.strides[loop].constant == 1, self.sizes[loop].constant or float("inf")
+
+    def _follower(self) -> _Follower:
+        return _Follower(self.prologue, self.prologue.block.inner(1), loops=self._loops)
+
+    def _factor(self, tensor: Any, axes: Sequence[int | str]) -> Array:
+        follower = self._follower()
+        follower.element(tensor, [self._loops[int(loop)] for loop in axes])
+        if len(follower.arrays) != 1 or len(follower.loads) != 1 or set(follower.applied) - set(_WIDENINGS):
+            raise LeftToIree("it computes a factor as it goes")
+        return follower.arrays[0]
+
+    def _follow(self, dispatch: Dispatch, sum_type: str) -> None:
+        op, follower = self._op, self._follower()
+        block, wanted, indices = follower.block, element_of(op.result), indices_at(op, 0, self._loops, reduces=True)
+        if wanted not in (("f32", "f16", "bf16") if sum_type == "f32" else ("i32",)):
+            raise LeftToIree(f"it adds up in {wanted}")
+        total = Value(SUM, sum_type)
+        if not _is_zero(op.operands[2]):
+            start = follower.element(op.operands[2], indices)
+            start = (
+                start if wanted == sum_type else block.write(f"arith.extf {start} : {wanted} to f32", "f32", [start])
+            )
+            total = block.write(f"arith.add{sum_type[0]} {total}, {start} : {sum_type}", sum_type, [start])
+        if wanted != sum_type:
+            total = block.write(f"arith.truncf {total} : f32 to {wanted}", wanted, [total])
+        follower.given = {op.result: (indices, total)}
+        stored = self._indices_into(dispatch.stores[0].operands[0], indices)
+        if stored is None:
+            raise LeftToIree("it rearranges the product before it stores it")
+        follower.store_all(dispatch, stored)
+        if follower.result is None:
+            raise LeftToIree("it rearranges the product before it stores it")
+        (self.out, self.result), self.operands, self.lines = follower.result, follower.arrays, block.lines()
+        self.needs_place = any(re.search(r"%loop\d", line) for line in self.lines)
+
+    def _indices_into(self, tensor: Any, indices: Indices) -> Indices | None:
+        """Those of the one element of a follower's result that the product's element at `indices` goes into."""
+        tensor = producer_of(tensor)
+        if tensor == self._op.result:
+            return indices
+        op = tensor.owner
+        for operand, axes in zip(op.operands, ir.loops_of(op) or (), strict=False):
+            is_permutation = set(axes) == set(range(ir.loop_count(op))) and len(axes) == ir.loop_count(op)
+            if is_permutation and (inner := self._indices_into(operand, indices)) is not None:
+                return indices_at(op, tensor.result_number, [inner[axes.index(loop)] for loop in range(len(axes))])
+        return None
+
+    def _one_k(self, loops: list[int]) -> tuple[int, Value]:
+        """The innermost loop of K, and the length of all of them together."""
+        if not loops:
+            raise LeftToIree("it is an outer product")
+        top, inner = self.prologue.block, loops[-1]
+        size = self.sizes[inner]
+        for loop in reversed(loops[:-1]):
+            if any(each.strides[loop] != top.multiply(each.strides[inner], size) for each in (self.a, self.b)):
+                raise LeftToIree("it sums along axes that are not one piece of memory")
+            size = top.multiply(size, self.sizes[loop])
+        return inner, size
+
+
+def _is_zero(tensor: Any) -> bool:
+    op = tensor.owner
+    value = getattr(op.operands[0].owner, "attributes", {}) if op.name == "linalg.fill" else {}
+    return "value" in value and getattr(value["value"], "value", None) == 0

@@ -1,0 +1,200 @@
+"""Give a dispatch that multiplies matrices to the GEMM family's tile program."""
+
+import copy
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from wavesmith.bundle.gemm import ANY_LAYOUT, Facts, Size, best_fit
+from wavesmith.compiler.dispatches import lanes
+from wavesmith.compiler.dispatches.contraction import SUM, Array, Contraction
+from wavesmith.compiler.dispatches.source import Dispatch, LeftToIree
+from wavesmith.errors import SpecError
+from wavesmith.isa.summary import CodeSummary
+from wavesmith.ops.expression.conversions import storage_type
+from wavesmith.ops.expression.values import Value
+from wavesmith.ops.gemm.emitter import GLOBAL, Emitter, both, divide, widen
+from wavesmith.ops.gemm.instructions import instructions_for
+from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix
+from wavesmith.ops.gemm.scheduled import lighter_tiling, tile_promises
+from wavesmith.ops.gemm.spec import Spec
+from wavesmith.ops.gemm.table import GemmTable
+from wavesmith.ops.gemm.tile_program import TileProgram, batch_number
+from wavesmith.ops.gemm.tiling import Tiling
+from wavesmith.ops.gemm.variants import Variant, variant_of
+from wavesmith.ops.templates import render
+from wavesmith.targets import Target
+
+USUAL_SIZE = 2048  # one tile serves every call, and is chosen as if each dynamic M, N or K were this
+_USUAL_BATCHES = 8
+_MOST_BATCHES = 2**16 - 1  # the second side of a grid
+_REACH = 2**31 - 2**13  # bytes that a lane's offset can span inside a tile
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a matmul dispatch does, whatever its schedule."""
+
+    spec: Spec  # the factors' types
+    layout: str
+    shape: tuple[int | None, int | None, int | None, int | None]  # batches, M, N and K
+
+    @property
+    def fixed(self) -> tuple[int, int, int]:
+        _, m, n, k = self.shape
+        return m or 0, n or 0, k or 0
+
+    @property
+    def usual_size(self) -> Size:
+        m, n, k = (size or USUAL_SIZE for size in self.fixed)
+        return Size(m, n, k, self.shape[0] or _USUAL_BATCHES)
+
+
+def describe(dispatch: Dispatch, op: Any, target: Target) -> Work:
+    """Raises LeftToIree if the tile program cannot take it."""
+    product = Contraction(dispatch, op)
+    if target.driver == "cpu":
+        raise LeftToIree("it multiplies matrices on the CPU")
+    batches = product.prologue.block.product([product.sizes[loop] for loop in product.batches]).constant
+    if (batches or 0) > _MOST_BATCHES:
+        raise LeftToIree(f"it has more than {_MOST_BATCHES:,} batches")
+    shape = batches, product.sizes[product.m].constant, product.sizes[product.n].constant, product.k_size.constant
+    layout = "".join(
+        letters[0]
+        if factor.strides[product.k].constant == 1
+        else letters[1]
+        if factor.strides[outer].constant == 1
+        else "?"
+        for factor, outer, letters in ((product.a, product.m, "nt"), (product.b, product.n, "tn"))
+    )
+    try:
+        spec = Spec("matmul", product.a.window.dtype, product.b.window.dtype)
+        instructions_for(spec.product(Facts(ANY_LAYOUT)), target)
+    except SpecError as error:
+        raise LeftToIree(str(error)) from None
+    return Work(spec, ANY_LAYOUT if "?" in layout else layout, shape)
+
+
+def schedule_tiles(dispatch: Dispatch, op: Any, work: Work, target: Target, table: GemmTable) -> "Tiles":
+    if table.chosen.get("split_k", 1) != 1:
+        raise SpecError(f"split_k must be 1 for {dispatch.name}: a program's dispatch is one launch")
+    (m, n, k), type_name = work.fixed, work.spec.type_name
+    exact = table.exact(type_name, work.layout)
+    entry = exact.get((m, n, k)) or exact.get((0, n, k))
+    variants = [
+        variant_of(
+            work.spec, target, replace(each, split_k=1), work.layout, work.fixed, bool(entry) or table.is_shaped_by_user
+        )
+        for each in ([entry] if entry else table.general(type_name, work.layout))
+    ]
+    best = variants[best_fit([each.facts for each in variants], work.usual_size, target.compute_units)]
+    return Tiles(dispatch, op, Tiling(best.schedule, work.spec.product(best.facts), target), best)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A matmul dispatch, and the numbers chosen for it."""
+
+    dispatch: Dispatch
+    op: Any
+    tiling: Tiling
+    variant: Variant
+
+    def numbers(self) -> dict[str, int | bool | str]:
+        return self.tiling.schedule.numbers()
+
+    def lighter(self) -> "Tiles":
+        return replace(self, tiling=lighter_tiling(self.tiling, self.variant.is_chosen))
+
+    def script_parameters(self, target: Target) -> dict[str, str]:
+        return self.dispatch.script_parameters(target, self.tiling.threads, self._kernel.text)
+
+    def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
+        return tile_promises(code, self._kernel.gathering if self._kernel.is_wide is False else self.tiling)
+
+    @cached_property
+    def _kernel(self) -> "_Kernel":
+        return _Kernel(Contraction(self.dispatch, self.op), self.tiling, self.variant.facts.alignment)
+
+
+class _Kernel:
+    def __init__(self, product: Contraction, tiling: Tiling, alignment: int) -> None:
+        self._product, self._tiling, self._alignment = product, tiling, alignment
+        code = self._code = Emitter(target=tiling.target)
+        batches = product.prologue.block.product([product.sizes[loop] for loop in product.batches])
+        sizes = product.sizes[product.m], product.sizes[product.n], product.k_size, batches
+        program = TileProgram(code, tiling, *(code.number(self._number(size, "i32")) for size in sizes))
+        self._batch, rest = {}, batch_number(code)
+        for loop in reversed(product.batches):
+            size = code.number(self._number(product.sizes[loop], "i32")).apply("arith.maxui", 1)
+            rest, self._batch[loop] = divide(rest, size) if loop != product.batches[0] else (rest, rest)
+
+        a, b = self._matrix(product.a, product.m, product.k), self._matrix(product.b, product.n, product.k)
+        *operands, out = (self._matrix(each, product.m, product.n) for each in (*product.operands, product.out))
+        is_regular = not tiling.target.needs_aligned_vectors and out.column_stride == 1
+        is_regular &= all(each.column_stride in (0, 1) for each in operands)
+        epilogue = Epilogue(operands, out, self._follow, is_regular, product.needs_place)
+
+        # Where the sizes of a call decide whether 16-byte loads will do, the kernel holds both loops, in the same LDS.
+        self.is_wide = tiling.product.is_regular and both(self._takes_wide_loads(False), self._takes_wide_loads(True))
+        self.gathering = replace(tiling, product=replace(tiling.product, is_regular=False))
+        narrow = copy.copy(program)
+        narrow.tiling = self.gathering
+        code.when(self.is_wide, lambda: program.write(a, b, epilogue), lambda: narrow.write(a, b, epilogue))
+        self.text = render("program/tiles.mlir", lines=[*product.prologue.block.lines(), *code.lines])
+
+    def _number(self, value: lanes.Value, mlir_type: str = "i64") -> Value | int:
+        return (
+            Value(self._code, value.name, "index").to("index_cast", mlir_type)
+            if value.constant is None
+            else value.constant
+        )
+
+    def _matrix(self, array: Array, rows: int, columns: int) -> Matrix:
+        code, window, flat = self._code, array.window, array.window.memory
+        base = f"memref<{window.dtype.mlir}, #hal.descriptor_type<storage_buffer>>"
+        parts = f"%parts_{len(code.lines)}"
+        code.effect(f"{parts}:4 = memref.extract_strided_metadata {flat} : {flat.type} -> {base}, index, index, index")
+        first = Value(code, f"{parts}#1", "index").to("index_cast", "i64") + self._number(array.offset)
+        for loop, index in self._batch.items():
+            first += widen(index) * self._number(array.strides[loop])
+        pointer = code.advance(code.pointer_to(Value(code, f"{parts}#0", base), GLOBAL), first * window.dtype.size)
+        return Matrix(pointer, window.dtype, self._number(array.strides[rows]), self._number(array.strides[columns]))
+
+    def _takes_wide_loads(self, is_b: bool) -> Value | bool:
+        product, tiling = self._product, self._tiling
+        array, outer = (product.b, product.n) if is_b else (product.a, product.m)
+        factor, size = tiling.factors[is_b], array.window.dtype.size
+        leading, lines = (outer, tiling.tile[is_b]) if factor.along_k else (product.k, tiling.depth)
+        fits = both(
+            array.window.alignment >= self._alignment, self._number(array.strides[leading]) < _REACH // size // lines
+        )
+        multiples = [array.offset, *(array.strides[loop] for loop in (leading, *product.batches))]
+        if not factor.along_k:  # the load at a ragged edge moves back, so there must be a whole one
+            fits = both(fits, self._number(product.sizes[outer]) > CHUNK // size - 1)
+            multiples.append(product.sizes[outer])
+        for number in map(self._number, multiples if self._alignment > size else ()):
+            rest = number & (self._alignment // size - 1)
+            fits = both(fits, rest == 0 if isinstance(rest, int) else rest.equals(0))
+        return fits
+
+    def _follow(self, total: Value, elements: Sequence[Value]) -> Value:
+        """A copy of the dispatch's own elementwise ops, for one sum."""
+        code, product = self._code, self._product
+        names = {SUM: total.name}
+        for number, (array, stored) in enumerate(zip(product.operands, elements, strict=False)):
+            names[f"%element{number}"] = _as(stored, array.window.dtype.mlir).name
+        if product.needs_place:
+            places = {**self._batch, product.m: elements[-2], product.n: elements[-1]}
+            names |= {f"%loop{loop}": index.to("index_castui", "index").name for loop, index in places.items()}
+        suffix = f"_{len(code.lines)}"
+        names |= {name: name + suffix for line in product.lines for name in re.findall(r"^%\w+", line)}
+        code.lines += [re.sub(r"%\w+", lambda found: names.get(found[0], found[0]), line) for line in product.lines]
+        result = Value(code, names.get(product.result.name, product.result.name), product.result.type)
+        return _as(result, storage_type(product.out.window.dtype))
+
+
+def _as(value: Value, mlir_type: str) -> Value:
+    return value if value.type == mlir_type else value.to("bitcast", mlir_type)
