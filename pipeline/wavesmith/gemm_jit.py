@@ -97,8 +97,9 @@ class _CompilingSource:
             sized = replace(spec, n=batch.size.n, k=batch.size.k * (2 if spec.mx == "mxfp4" else 1))
             for variant in variants.exact_variants(sized, target, table, layout):
                 yield layout, [variant]
-        for layout in layouts:
-            yield layout, variants.general_variants(spec, target, table, layout)
+        for choose in (variants.general_variants, variants.unaligned_variants):
+            for layout in layouts:
+                yield layout, choose(spec, target, table, layout)
         yield (layouts or _LAYOUTS)[0], [variants.any_view_variant(spec, target, table)]
 
     def _obtain(self, spec: Spec, target: Target, wanted: Sequence[Variant]) -> Bundle:

@@ -1,5 +1,6 @@
 """ws.matmul and ws.linear."""
 
+import inspect
 import os
 import sys
 from collections.abc import Mapping
@@ -93,7 +94,7 @@ def prepare_call(
     """The kernel for a call, and the values to call it with."""
     named = named_operands(op, usual, operands)
     scales = tuple(named.pop(name, None) for name in SCALE_NAMES) if format else ()
-    if any(scale is None for scale in scales):
+    if scales and any(scale is None for scale in scales):
         raise ArgumentError(f"format={format!r} needs both scale_a and scale_b")
     overrides = _Keyed(overrides_from("gemm", schedule, transform)) if schedule is not None or transform else None
     kernel, order = _kernel(op, tuple(named), activation or "", epilogue or "", dtype, format or "", overrides)
@@ -103,13 +104,16 @@ def prepare_call(
 def named_operands(op: str, usual: Mapping[str, Any], operands: Mapping[str, Any] | None) -> dict[str, Any]:
     """The epilogue's operands: those of `usual` that were given, and the user's own."""
     named = {name: value for name, value in usual.items() if value is not None}
-    for name in usual.keys() - _USUAL:
-        raise ArgumentError(f"{op} has no option {name!r}; {suggest(name, _USUAL)}")
+    for name in usual:
+        if name not in _USUAL:
+            raise ArgumentError(f"{op} has no option {name!r}; {suggest(name, inspect.signature(matmul).parameters)}")
     if "beta" in named and "c" not in named and named.pop("beta") != 0:
         raise ArgumentError("beta= multiplies c=, which was not given")
-    for name in named.keys() & (operands or {}).keys():
-        raise ArgumentError(f"{name!r} is given both as an option and among the operands")
-    return {**named, **operands} if operands else named
+    for name, value in operands.items() if operands else ():
+        if name in named:
+            raise ArgumentError(f"{name!r} is given both as an option and among the operands")
+        named[name] = value
+    return named
 
 
 class _Keyed:

@@ -207,3 +207,14 @@ def test_mx_scales_apply_to_their_own_blocks(device, form):
         )
         options = {"scale_a": x_scales, "scale_b": w_scales, "format": form, "dtype": "f32"}
         assert_same(run(Place(device), ws.linear, x, w, **options, tile=(form, LARGEST)), exact(left, right.T))
+
+
+@pytest.mark.sampled
+def test_lines_that_start_anywhere(every_place):
+    for layout, (m, n, k) in (("nt", (70, 131, 133)), ("nn", (33, 257, 72))):
+        a, b = (
+            integers((rows, columns + 1), torch.float16)[:, 1:]
+            for rows, columns in ((m, k), (k, n) if layout == "nn" else (n, k))
+        )
+        b = b if layout == "nn" else b.T
+        assert_same(run(every_place, ws.matmul, a, b, tile=("f16", 2)), exact(a, b))

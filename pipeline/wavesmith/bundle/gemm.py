@@ -39,6 +39,7 @@ class Facts(msgspec.Struct, frozen=True):
     n: int = 0
     k: int = 0
     alignment: int = 1  # in bytes, of each line of the factors
+    is_unaligned: bool = False  # it takes the views that the aligned variants of its layout cannot
     plain_results: bool = False  # whether the epilogue's arrays must have consecutive, aligned columns
     tile_m: int = 1
     tile_n: int = 1
@@ -57,9 +58,9 @@ class Facts(msgspec.Struct, frozen=True):
         return FactGuard(msgspec.structs.asdict(self))
 
     @property
-    def group(self) -> tuple[str, int, int, int]:
+    def group(self) -> tuple[str, int, int, int, bool]:
         """Variants of one group differ in their tiles."""
-        return self.layout, self.m, self.n, self.k
+        return self.layout, self.m, self.n, self.k, self.is_unaligned
 
     def along_k(self, role: Role) -> bool:
         """Whether a factor's consecutive elements run along K."""

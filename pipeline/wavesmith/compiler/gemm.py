@@ -9,6 +9,7 @@ from msgspec import structs
 from wavesmith.bundle.manifest import Bundle, Kernel, merge
 from wavesmith.compiler import iree
 from wavesmith.compiler.module import Assignment, Source, compile_module
+from wavesmith.errors import CompileError, SpecError
 from wavesmith.ops.gemm.payload import Payload
 from wavesmith.ops.gemm.scheduled import ScheduledDispatch
 from wavesmith.ops.gemm.spec import Spec
@@ -32,7 +33,15 @@ def compile_gemm(
             for each in payload.dispatches
         ]
         source = Source(f"the payload of {name}", payload.text().encode())
-        compiled = compile_module(f"{name}.{target.name}.{variant.name}", source, target, assignments, options)
+        try:
+            compiled = compile_module(f"{name}.{target.name}.{variant.name}", source, target, assignments, options)
+        except CompileError as error:
+            # IREE drops an input that nothing uses before the script can hand it to the tile program.
+            if "mismatch between number of function arguments" not in str(error):
+                raise
+            raise SpecError(
+                f"the epilogue {spec.epilogue.text!r} does not depend on one of its operands; leave that one out"
+            ) from None
         facts, numbers = variant.facts, compiled.module.dispatches[0].schedule
         if target.driver != "cpu" and numbers:  # a tile that spilled has been made smaller
             facts = structs.replace(facts, tile_m=numbers["tile_m"], tile_n=numbers["tile_n"])

@@ -48,7 +48,8 @@ def small_integers(random: np.random.Generator, dtype: DType, shape: tuple[int, 
 
 def sample_inputs(spec: Spec, size: Size, layout: str, random: np.random.Generator) -> dict[str, Any]:
     """`size` counts stored elements. With the layout "any", no factor has consecutive elements."""
-    batch, inputs = (size.batches,) * (size.batches > 1), {}
+    batch = (size.batches,) * (size.batches > 1)
+    inputs: dict[str, Any] = {}
     for i, factor in enumerate(spec.factors):
         outer, is_b = size.n if i % 2 else size.m, i % 2 == 1
         if i > 1:

@@ -120,7 +120,8 @@ class DenseFeed:
         code, chunk = self.share.code, words(CHUNK)
         if code.target.driver == "cuda":
             pointer, is_there = self._pointer(outer, k, slab)
-            return code.when(is_there, lambda: [code.load(pointer, chunk, CHUNK)], lambda: [code.zeros(chunk)])[0]
+            alignment = self.factor.dtype.size if self.factor.is_unaligned else CHUNK
+            return code.when(is_there, lambda: [code.load(pointer, chunk, alignment)], lambda: [code.zeros(chunk)])[0]
         descriptor, offset = self._descriptor(outer, k, slab)
         return code.fresh(
             f"rocdl.raw.ptr.buffer.load {descriptor.name}, {offset.name}, {code.number(0).name}, 0 : {chunk}", chunk

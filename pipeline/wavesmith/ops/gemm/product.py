@@ -18,6 +18,7 @@ class Factor:
     dtype: DType
     along_k: bool  # whether K is the dimension whose elements are consecutive
     outer_multiple: int = 1  # the outer size is known to be a multiple of this
+    is_unaligned: bool = False  # its lines may start anywhere, even on a chip that wants wide loads aligned
 
     @property
     def per_chunk(self) -> int:

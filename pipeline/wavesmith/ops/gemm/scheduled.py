@@ -28,7 +28,8 @@ def tile_promises(code: CodeSummary, tiling: Tiling) -> Iterator[str]:
     """What a tile program's machine code lacks."""
     if code.threads != tiling.threads:
         yield f"a workgroup has {code.threads} threads, not {tiling.threads}"
-    if tiling.product.is_regular and not any(load.width == CHUNK for load in code.loads):
+    is_split_up = tiling.product.a.is_unaligned and tiling.target.needs_aligned_vectors
+    if tiling.product.is_regular and not is_split_up and not any(load.width == CHUNK for load in code.loads):
         yield f"it has no {CHUNK}-byte load"
 
 

@@ -145,7 +145,8 @@ class Spec:
         return self.k // self.product(Facts(ANY_LAYOUT)).values_per_element
 
     def product(self, facts: Facts) -> Product:
-        a, b = Factor(self.a, facts.along_k("a"), facts.m or 1), Factor(self.b, facts.along_k("b"), facts.n or 1)
+        a = Factor(self.a, facts.along_k("a"), facts.m or 1, facts.is_unaligned)
+        b = Factor(self.b, facts.along_k("b"), facts.n or 1, facts.is_unaligned)
         k_multiple = facts.k or (MX_BLOCK // 2 if self.mx else 1)
         return Product(a, b, k_multiple, facts.layout != ANY_LAYOUT, self.mx)
 

@@ -67,8 +67,6 @@ class GemmTable:
 
     def exact(self, type_name: str, layout: str) -> dict[tuple[int, int, int], Schedule]:
         """By M, N and K. An M of 0 stands for any. The first entry for a shape wins."""
-        if self.is_shaped_by_user:
-            return {}
         entries = [entry for entry in [*self.recorded, *self.shapes][::-1] if self._applies(entry, type_name, layout)]
         found = {(entry.get("m", 0), entry["n"], entry["k"]): self._schedule(entry) for entry in entries}
         return dict(sorted(found.items(), key=lambda item: item[0][0] == 0))

@@ -108,7 +108,7 @@ class TileProgram:
                 self._tile_start, self._wave_start, instruction.first_sum(self._lane), strict=True
             )
         )
-        axes = (
+        row_axis, column_axis = (
             Axis(size, factor.outer_multiple, tile, tiling.loaded_together(factor))
             for size, factor, tile in zip((self.m, self.n), tiling.factors, tiling.tile, strict=True)
         )
@@ -128,7 +128,9 @@ class TileProgram:
             for row in instruction.lane_rows
         ]
         count = tiling.tile[1] // tiling.schedule.waves_n // instruction.pitch
-        results = Results(code, epilogue, *axes, first_column, count, instruction.piece, instruction.pitch)
+        results = Results(
+            code, epilogue, row_axis, column_axis, first_column, count, instruction.piece, instruction.pitch
+        )
         is_tidy = (
             epilogue.is_regular and tiling.product.b.outer_multiple % max(instruction.piece, results.columns.group) == 0
         )

@@ -1,4 +1,4 @@
-"""Which variants a product gets: exact shapes, then fixed N and K, then any size, then any view."""
+"""Which variants a product gets: exact shapes, then fixed N and K, any size, any alignment, and any view."""
 
 from dataclasses import dataclass, replace
 
@@ -25,7 +25,7 @@ class Variant:
         facts, schedule = self.facts, self.schedule
         sizes = "".join(f"_{axis}{size}" for axis, size in zip("mnk", (facts.m, facts.n, facts.k), strict=True) if size)
         tile = f"_{schedule.tile_m}x{schedule.tile_n}x{schedule.tile_k}"
-        return facts.layout + sizes + tile + "_split" * (facts.split_k != 1)
+        return facts.layout + sizes + tile + "_split" * (facts.split_k != 1) + "_unaligned" * facts.is_unaligned
 
 
 def variant_of(
@@ -84,6 +84,16 @@ def general_variants(spec: Spec, target: Target, table: GemmTable, layout: str) 
     return [variant for i, variant in enumerate(variants) if i in wanted]
 
 
+def unaligned_variants(spec: Spec, target: Target, table: GemmTable, layout: str) -> list[Variant]:
+    """Where the general tiles need aligned lines: one that goes through registers, and needs none."""
+    tiles = replace(table, chosen={}).all_tiles(spec.type_name, layout)
+    if not (target.needs_aligned_vectors or any(each.direct_to_lds for each in table.general(spec.type_name, layout))):
+        return []
+    schedule = replace(tiles[(len(tiles) - 1) // 2], split_k=1, direct_to_lds=False, stages=2)
+    facts = variant_of(spec, target, schedule, layout).facts
+    return [Variant(structs.replace(facts, alignment=1, is_unaligned=True), schedule)]
+
+
 def any_view_variant(spec: Spec, target: Target, table: GemmTable) -> Variant:
     """It loads element by element, so a small tile serves it best."""
     schedule = replace(table, chosen={}).all_tiles(spec.type_name, ANY_LAYOUT)[-1]
@@ -101,4 +111,5 @@ def bundled_variants(spec: Spec, target: Target, table: GemmTable) -> list[Varia
             variants.append(
                 variant_of(spec, target, replace(tiles[len(tiles) // 2], split_k=1), layout, is_chosen=False)
             )
+        variants += unaligned_variants(spec, target, table, layout)
     return [*variants, any_view_variant(spec, target, table)]

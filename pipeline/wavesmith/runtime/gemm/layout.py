@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from wavesmith.bundle.gemm import ANY_LAYOUT, MAX_SIZE, MX_BLOCK, Facts, Role, Size, Spread
 from wavesmith.errors import ArgumentError
@@ -76,37 +77,51 @@ class Frame:
 
     def batches(self, names: Sequence[str], views: Sequence[View], roles: Sequence[Role]) -> Iterator["Batch"]:
         """Launches that together take the whole result. Nearly always that is one."""
-        count, rank = len(self._factors), len(self._batch)
+        count = len(self._factors)
         strides = [Piece.whole((*self._batch, 0, 0), [view]).operands[0].strides for view in self._factors]
         strides += [self._over_result(name, view) for name, view in zip(names[count:], views[count:], strict=True)]
-        # For each array, its stride along M, or None if it must stay the same along M.
+        # B and its scales, like a bias, are the same for every row of the result.
         is_shared = [role in ("row", "item") or (i < count and i % 2 == 1) for i, role in enumerate(roles)]
-        m, along_m = self.m, [0 if shared else each[-2] for shared, each in zip(is_shared, strides, strict=True)]
-        axes = [(size, [each[axis] for each in strides]) for axis, size in enumerate(self._batch) if size > 1]
-        while axes and m * axes[-1][0] <= MAX_SIZE:  # rows of several batches that share B make one product
-            size, steps = axes[-1]
-            if any(itertools.compress(steps, is_shared)) or (m > 1 and steps != [m * step for step in along_m]):
+        axes = [_Axis(size, [each[axis] for each in strides]) for axis, size in enumerate(self._batch) if size > 1]
+        rows = _Axis(self.m, [0 if shared else each[-2] for shared, each in zip(is_shared, strides, strict=True)])
+        while axes and not any(itertools.compress(axes[-1].strides, is_shared)):
+            taller = rows.inside(axes[-1])
+            if not taller or taller.size > MAX_SIZE:
                 break
-            m, along_m = m * size, along_m if m > 1 else steps
-            axes.pop()
-        merged: list[tuple[int, list[int]]] = []
-        for size, steps in axes:
-            continues = bool(merged) and merged[-1][1] == [size * step for step in steps]
-            merged.append((size * merged.pop()[0] if continues else size, steps))
-        *looped, (batches, batch_steps) = sorted(merged, key=lambda axis: axis[0]) or [(1, [0] * len(views))]
+            rows, _ = taller, axes.pop()
+        *looped, batch = sorted(_merged(axes)) or [_Axis(1, [0] * len(views))]
 
-        for index in itertools.product(*(range(size) for size, _ in looped), range(0, batches, _MAX_BATCHES)):
-            size, arrays = Size(m, self.n, self.k, min(_MAX_BATCHES, batches - index[-1])), []
+        for index in itertools.product(*(range(axis.size) for axis in looped), range(0, batch.size, _MAX_BATCHES)):
+            size, arrays = Size(rows.size, self.n, self.k, min(_MAX_BATCHES, batch.size - index[-1])), []
             for i, (view, role) in enumerate(zip(views, roles, strict=True)):
-                start = sum(
-                    place * steps[i] for place, (_, steps) in zip(index, (*looped, (0, batch_steps)), strict=True)
-                )
-                shape = (self.n if i % 2 else m, self._factors[i].shape[-1]) if i < count else (m, self.n)
-                steps = (batch_steps[i], strides[i][rank] if is_shared[i] else along_m[i], strides[i][-1])
-                arrays.append(
-                    Placed(role, (size.batches, *shape), Operand(view.dtype.size, view.address, start, steps))
-                )
+                start = sum(place * axis.strides[i] for place, axis in zip(index, (*looped, batch), strict=True))
+                shape = (size.n if i % 2 else size.m, self._factors[i].shape[-1]) if i < count else (size.m, size.n)
+                steps = batch.strides[i], strides[i][-2] if is_shared[i] else rows.strides[i], strides[i][-1]
+                operand = Operand(view.dtype.size, view.address, start, steps)
+                arrays.append(Placed(role, (size.batches, *shape), operand))
             yield Batch(size, tuple(arrays))
+
+
+class _Axis(NamedTuple):
+    size: int
+    strides: list[int]  # of each array
+
+    def inside(self, outer: "_Axis") -> "_Axis | None":
+        """Both as one axis, if every array allows it."""
+        if self.size == 1:
+            return outer
+        continues = outer.strides == [self.size * stride for stride in self.strides]
+        return _Axis(self.size * outer.size, self.strides) if continues else None
+
+
+def _merged(axes: Sequence[_Axis]) -> list[_Axis]:
+    merged: list[_Axis] = []
+    for axis in axes:
+        if merged and (both := axis.inside(merged[-1])):
+            merged[-1] = both
+        else:
+            merged.append(axis)
+    return merged
 
 
 @dataclass(frozen=True)
