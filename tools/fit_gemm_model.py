@@ -61,12 +61,17 @@ def error(constants, shapes):
     return math.sqrt(total / weights)
 
 
+def is_physical(constants):
+    """Other chips reuse the constants, so none may make up for another by leaving its range."""
+    return max(constants.matrix_share, constants.lds_share, constants.memory_share) <= 1 and constants.latency >= 300
+
+
 def fit(shapes):
     constants, least = FITTED, error(FITTED, shapes)
     for step in [1.3] * 5 + [1.1] * 8 + [1.03] * 8:
         for name, value in asdict(constants).items():
             for trial in (replace(constants, **{name: float(f"{value * by:.3g}")}) for by in (step, 1 / step)):
-                if (found := error(trial, shapes)) < least:
+                if is_physical(trial) and (found := error(trial, shapes)) < least:
                     constants, least = trial, found
                     break
     reached = [

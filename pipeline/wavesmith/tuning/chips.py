@@ -36,7 +36,7 @@ _SPEEDS = {
 }
 _OTHERS = {
     # An H100, with the matrix instructions that it shares with an A100.
-    "cuda": Chip(132, 3.35e12, 660e12, 1.75e9, 228 * 1024, 65536, 2048),
+    "cuda": Chip(132, 3.35e12, 660e12, 1.98e9, 228 * 1024, 65536, 2048),
     "cpu": Chip(8, 50e9, 0.5e12, 3e9, 2**20, 2**20, 1, latency=1e-7),
 }
 
