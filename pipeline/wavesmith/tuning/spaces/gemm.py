@@ -73,7 +73,9 @@ def problem_for(spec: Spec, layout: str, size: Size, target: Target, overrides: 
         along_k = facts.along_k("a" if role == "a" else "b")
         line = (stored.k if along_k else outer) * spec.a.size
         if line % facts.alignment or not (along_k or line >= CHUNK):
-            raise Untunable(f"the rows of {role} do not allow {CHUNK}-byte loads, so it runs in the one general kernel")
+            raise Untunable(
+                f"the rows of {role} do not allow {CHUNK}-byte loads, so it takes a kernel that records do not choose"
+            )
     return problem
 
 
@@ -115,8 +117,8 @@ def default(problem: Problem, target: Target) -> Values:
     return _default_variant(problem, target).schedule.numbers()
 
 
-def legal_schedules(spec: Spec, target: Target, table: GemmTable) -> Iterator[Values]:
-    product, (layout,) = spec.product(Facts(spec.layouts[0])), spec.layouts
+def legal_schedules(spec: Spec, layout: str, target: Target, table: GemmTable) -> Iterator[Values]:
+    product = spec.product(Facts(layout))
     listed = gemm_tiles.schedules(table.all_tiles(spec.type_name, layout)[0], product, target)
     for schedule in (*(each.schedule for each in general_variants(spec, target, table, layout)), *listed):
         with suppress(SpecError):
@@ -124,21 +126,20 @@ def legal_schedules(spec: Spec, target: Target, table: GemmTable) -> Iterator[Va
 
 
 def candidates(problem: Problem, target: Target) -> Iterator[Values]:
-    return legal_schedules(_spec(problem), target, _table(problem, target))
+    return legal_schedules(_spec(problem), problem.entry["layouts"][0], target, _table(problem, target))
 
 
 def _schedule(numbers: Mapping[str, Any]) -> Schedule:
     return Schedule(**numbers)
 
 
-def tiling_of(problem: Problem, numbers: Values, target: Target) -> Tiling:
-    spec = _spec(problem)
-    return Tiling(_schedule(numbers), spec.product(Facts(spec.layouts[0])), target)
+def modelled(spec: Spec, layout: str, size: Size, numbers: Values, target: Target) -> gemm_model.Estimate:
+    tiling = Tiling(_schedule(numbers), spec.product(Facts(layout)), target)
+    return gemm_model.estimate(tiling, size, spec.result.dtype.size)
 
 
 def _modelled(problem: Problem, numbers: Values, target: Target) -> gemm_model.Estimate:
-    out_bytes = DTYPES[problem.entry["out_dtype"]].size
-    return gemm_model.estimate(tiling_of(problem, numbers, target), _size(problem), out_bytes)
+    return modelled(_spec(problem), problem.entry["layouts"][0], _size(problem), numbers, target)
 
 
 def estimate(problem: Problem, numbers: Values, target: Target) -> float:

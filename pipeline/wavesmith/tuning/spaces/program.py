@@ -13,6 +13,7 @@ from msgspec import structs
 
 from wavesmith import cache
 from wavesmith.bundle import manifest
+from wavesmith.bundle.gemm import Size
 from wavesmith.bundle.manifest import Bundle
 from wavesmith.compiler.dispatches.choice import DispatchInfo, labels_of
 from wavesmith.compiler.iree import Options
@@ -20,14 +21,15 @@ from wavesmith.compiler.program import compile_program, list_dispatches
 from wavesmith.errors import SpecError, suggest
 from wavesmith.families import program
 from wavesmith.kernel_list import Entry
+from wavesmith.ops.gemm.spec import Spec, spec_from
 from wavesmith.records import Record, Values, keys
 from wavesmith.runtime.loading import Kernels
 from wavesmith.runtime.program import spell_requirement, unmet_requirement
-from wavesmith.schedules import Overrides, elementwise_schedule
+from wavesmith.schedules import Overrides, elementwise_schedule, gemm_table
 from wavesmith.targets import Target
 from wavesmith.tuning.places import Place, Work
 from wavesmith.tuning.problem import Kernel, Problem, Sizes, Untunable, Workload, legal
-from wavesmith.tuning.spaces import elementwise, streaming
+from wavesmith.tuning.spaces import elementwise, gemm, streaming
 
 IS_SIMULATED = False  # a program has sizes of its own, which may take hours
 _ITEMS, _MOST_ROWS = 2**24, 4096  # by default, in the largest argument and along one axis of a matrix
@@ -78,7 +80,7 @@ def problems(entry: Entry, target: Target, sizes: Sizes) -> Iterator[Problem]:
         dynamic = _dynamic_sizes(kernel, sizes)
         for info in (info for info in ours if info.name in kernel.variants[0].dispatches):
             own = _overrides(fixed).for_dispatch(stem, info.name, labels_of(info.name)).numbers(target, info.family)
-            work = _describe(info, max(dynamic.values(), default=1), own, target)
+            work = _describe(info, max(dynamic.values(), default=1))
             numbers = {name: value for name, value in taken[info.name].items() if name != "layout"}
             described = whole | {"function": kernel.definition["function"], "default": numbers, **work}
             name = f"{entry.name}:{next(iter(labels_of(info.name)), info.name)}"
@@ -88,11 +90,22 @@ def problems(entry: Entry, target: Target, sizes: Sizes) -> Iterator[Problem]:
         yield structs.replace(problem, weight=share * len(found) / sum(seconds))
 
 
-def _describe(info: DispatchInfo, dynamic: int, fixed: Mapping[str, Any], target: Target) -> dict[str, Any]:
+def _describe(info: DispatchInfo, dynamic: int) -> dict[str, Any]:
     """What its candidates and their estimates follow from. `dynamic` stands for each size that is not known."""
     work: Any = info.work
+    if info.family == "gemm":
+        batches, m, n, k = (size or dynamic for size in work.shape)
+        return {
+            "types": {"a": work.spec.a.name, "b": work.spec.b.name},
+            "layout": work.layout,
+            "size": [m, n, k, batches],
+        }
     inputs, outputs = ([dtype.size for dtype, _ in side] for side in (work.inputs, work.outputs))
     return {"item_sizes": [inputs or [1], outputs], "items": math.prod(size or dynamic for size in work.shape)}
+
+
+def _product(problem: Problem) -> tuple[Spec, str]:
+    return spec_from("matmul", {"types": problem.entry["types"]}), problem.entry["layout"]
 
 
 def default(problem: Problem, target: Target) -> Values:
@@ -100,12 +113,18 @@ def default(problem: Problem, target: Target) -> Values:
 
 
 def candidates(problem: Problem, target: Target) -> Iterator[Values]:
-    base = elementwise_schedule(target, Overrides(reads_environment=False).with_numbers(problem.fixed))
+    fixed = Overrides(reads_environment=False).with_numbers(problem.fixed)
+    if "layout" in problem.entry:
+        schedules = gemm.legal_schedules(*_product(problem), target, gemm_table(target, fixed))
+        return (numbers for numbers in schedules if numbers["split_k"] == 1)  # a dispatch is one launch
+    base = elementwise_schedule(target, fixed)
     sizes = problem.entry["item_sizes"]
     return legal(problem, elementwise.choices(target), lambda n: elementwise.fit(replace(base, **n), target, *sizes))  # type: ignore[arg-type]
 
 
 def estimate(problem: Problem, numbers: Values, target: Target) -> float:
+    if "layout" in problem.entry:
+        return gemm.modelled(*_product(problem), Size(*problem.entry["size"]), numbers, target).seconds
     inputs, outputs = problem.entry["item_sizes"]
     seconds = elementwise.model(numbers, target, inputs, outputs, problem.entry["items"])
     return seconds * streaming.doubt(numbers, problem.entry["default"])
