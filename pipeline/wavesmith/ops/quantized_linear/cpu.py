@@ -1,17 +1,23 @@
-"""The CPU's kernel. A core decodes a word of codes into one vector, and keeps a tile of dot products in registers."""
+"""The CPU's kernel. Byte shuffles decode 32 codes at a time, and a tile of dot products stays in registers.
+
+One row of x meets the weights as they are decoded. More rows share a panel of a few decoded weight rows, in L1.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from wavesmith.dtypes import BF16, F16
 from wavesmith.ops.expression.values import Value, fma, where
-from wavesmith.ops.gemm.emitter import Emitter, Groups, divide, divide_up, smaller, vector_of, widen
-from wavesmith.ops.gemm.product import Epilogue, Matrix
+from wavesmith.ops.gemm.emitter import GLOBAL, Emitter, Groups, divide, divide_up, smaller, vector_of, widen
+from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix
+from wavesmith.ops.quantize import tables
 from wavesmith.ops.quantized_linear.few_rows import store_result
-from wavesmith.ops.quantized_linear.schedule import CpuTask
-from wavesmith.ops.quantized_linear.weights import LEVELS, SHIFTS, WORD, Weights
+from wavesmith.ops.quantized_linear.shapes import CpuTask
+from wavesmith.ops.quantized_linear.weights import RUN, WORD, Weights
 
-_FLOATS, _INTEGERS = vector_of(WORD, "f32"), vector_of(WORD, "i32")
+_FLOATS, _BYTES, _HALF, _SHORTS = vector_of(WORD, "f32"), vector_of(32, "i8"), vector_of(16, "i8"), vector_of(16, "i16")
 
 
 @dataclass
@@ -19,101 +25,157 @@ class CpuProgram:
     code: Emitter
     shape: CpuTask
     weights: Weights
+    levels: tables.Table
     x: Matrix
     m: Value
 
     def write(self, epilogue: Epilogue) -> None:
-        code, shape, n = self.code, self.shape, self.weights.n
-        task = code.index("stream.dispatch.workgroup.id[0] : index")
-        across, down = divide(task, divide_up(self.m, shape.rows))
-        first_row, first_column = down * shape.rows, across * shape.columns
+        code, shape = self.code, self.shape
+        across, down = divide(code.index("stream.dispatch.workgroup.id[0] : index"), divide_up(self.m, shape.rows))
+        self._first_row, first_column = down * shape.rows, across * shape.columns
         self.weights = self.weights.from_row(first_column)
-        levels = [self.weights.levels(code.number(i)) for i in range(LEVELS)]
-        self._tables = code.vector(levels[:WORD]), code.vector(levels[WORD:])
-        rows, columns = smaller(self.m - first_row, shape.rows), smaller(n - first_column, shape.columns)
-        memory = f"memref<{shape.register_rows * shape.register_columns}xf32>"
-        room = code.fresh(f"memref.alloca() : {memory}", memory)
+        self._rows = smaller(self.m - self._first_row, shape.rows)
+        columns = smaller(self.weights.n - first_column, shape.columns)
+        memory = f"memref<{shape.stack_bytes}xi8>"
+        self._panel = code.pointer_to(code.fresh(f"memref.alloca() alignment = 64 : {memory}", memory), GLOBAL)
+        self._sums = code.advance(self._panel, shape.panel_bytes)
+        count = divide_up(self._rows, shape.register_rows) * (shape.register_rows * shape.columns)
+        code.loop(count, lambda place, _: code.store(code.zeros("f32"), code.advance(self._sums, place * 4), 4))
 
-        def in_room(place: Value) -> str:
-            return f"{room.name}[{place.to('index_castui', 'index').name}] : {memory}"
+        def stretch(number: Value, _: Groups) -> None:
+            first, add = number * shape.depth, self._add_directly if shape.is_direct else self._add_through_panel
+            length, groups = smaller(self.weights.k - first, shape.depth), divide_up(columns, shape.register_columns)
+            code.loop(groups, lambda group, _: add(group * shape.register_columns, first, length))
 
-        def tile(number: Value, _: Groups) -> None:
-            down, across = divide(number, divide_up(columns, shape.register_columns))
-            row, column = first_row + down * shape.register_rows, across * shape.register_columns
-            for place, (sums,) in enumerate(self._dot_products(row, column)):
-                total = code.emit(f"vector.reduction <add>, {sums.name} fastmath<reassoc> : {_FLOATS} into f32", "f32")
-                code.effect(f"memref.store {total.name}, {in_room(code.number(place))}")
+        def store_row(row: Value, _: Groups) -> None:
+            def store(column: Value, _: Groups) -> None:
+                total = code.load(self._sum_at(row, column), "f32", 4)
+                store_result(code, epilogue, total, self._first_row + row, first_column + column)
 
-            def store(place: Value, _: Groups) -> None:
-                down, across = divide(place, shape.register_columns)
-                total = code.fresh(f"memref.load {in_room(place)}", "f32")
-                is_inside = (row + down < first_row + rows) & (column + across < columns)
-                code.when(
-                    is_inside, lambda: store_result(code, epilogue, total, row + down, first_column + column + across)
-                )
+            code.loop(columns, store)
 
-            code.loop(shape.register_rows * shape.register_columns, store)
+        code.loop(divide_up(self.weights.k, shape.depth), stretch)
+        code.loop(self._rows, store_row)
 
-        code.loop(divide_up(rows, shape.register_rows) * divide_up(columns, shape.register_columns), tile)
+    def _sum_at(self, row: Value, column: Value) -> Value:
+        return self.code.advance(self._sums, (row * self.shape.columns + column) * 4)
 
-    def _dot_products(self, row: Value, column: Value) -> Groups:
+    def _add_up(self, sums: Groups, row: Value, column: Value) -> None:
+        code = self.code
+        for place, (vector,) in enumerate(sums):
+            down, across = divmod(place, self.shape.register_columns)
+            total = code.emit(f"vector.reduction <add>, {vector.name} fastmath<reassoc> : {_FLOATS} into f32", "f32")
+            at = self._sum_at(row + down, column + across)
+            code.store(code.load(at, "f32", 4) + total, at, 4)
+
+    def _add_directly(self, column: Value, first: Value, length: Value) -> None:
         code, shape, weights = self.code, self.shape, self.weights
-        rows = [smaller(row + i, self.m - 1) for i in range(shape.register_rows)]
         starts = [weights.row_start(column + i) for i in range(shape.register_columns)]
 
-        def add(values: Sequence[Value], k: Value, sums: Groups) -> Groups:
-            pairs = [(x, weight) for x in [self._load_x(each, k) for each in rows] for weight in values]
-            return [[fma(*pair, total)] for pair, (total,) in zip(pairs, sums, strict=True)]
+        def add(count: Value, sums: Groups) -> Groups:
+            k = first + count * shape.segment
+            x = [self._load_x(self._first_row, widen(k) + more) for more in range(0, shape.segment, WORD)]
+            for start, total in zip(starts, sums, strict=True):
+                scale, (level, *levels) = self._read_segment(start + k)
+                partial = level * x[0]
+                for pair in zip(levels, x[1:], strict=True):
+                    partial = fma(*pair, partial)
+                total[0] = fma(partial, scale, total[0])
+            return sums
 
-        def loose_word(count: Value, sums: Groups) -> Groups:
-            parts = [weights.loose(weights.load_loose(start, count * WORD)) for start in starts]
-            return add(
-                [self._look_up(word, self._tables) * code.vector(scales) for word, scales in parts], count * WORD, sums
-            )
+        sums = code.loop(divide(length, shape.segment)[0], add, [[code.zeros(_FLOATS)]] * len(starts))
+        self._add_up(sums, code.number(0), column)
 
-        def segment(count: Value, sums: Groups) -> Groups:
-            first = count * shape.segment
-            scales = [self._splat(weights.scale(weights.load_scale(start + first))) for start in starts]
-            tables = [[table * scale for table in self._tables] for scale in scales]
-            lines = [weights.codes_at(start + first) for start in starts]
+    def _add_through_panel(self, column: Value, first: Value, length: Value) -> None:
+        code, shape, weights = self.code, self.shape, self.weights
 
-            def word(count: Value, sums: Groups) -> Groups:
-                codes = [code.load(code.advance(line, widen(count) * 4), "i32", 1) for line in lines]
-                return add(list(map(self._look_up, codes, tables)), widen(first) + widen(count) * WORD, sums)
+        def panel_at(k: Value, line: Value | int) -> Value:
+            """The lines take turns, a vector at a time."""
+            return code.advance(code.advance(self._panel, widen(k) * (4 * shape.register_columns)), line * (4 * WORD))
 
-            return code.loop(shape.segment // WORD, word, sums)
+        def fill_line(line: Value, _: Groups) -> None:
+            start = weights.row_start(column + line)
 
-        zeros = [[code.zeros(_FLOATS)]] * (len(rows) * len(starts))
-        return code.loop(divide_up(weights.k, shape.segment), loose_word if shape.is_loose else segment, zeros)
+            def fill(count: Value, _: Groups) -> None:
+                k = count * shape.segment
+                scale, levels = (
+                    self._read_loose(start, first + k) if shape.is_loose else self._read_segment(start + first + k)
+                )
+                for i, each in enumerate(levels):
+                    code.store(each * scale, code.advance(panel_at(k, line), 4 * WORD * shape.register_columns * i), 32)
 
-    def _splat(self, value: Value) -> Value:
-        return self.code.vector([value] * WORD)
+            code.loop(divide_up(length, shape.segment), fill)
 
-    def _look_up(self, word: Value, tables: Sequence[Value]) -> Value:
-        """One permute for each half of the table, and a blend by the code's top bit."""
+        def multiply(group: Value, _: Groups) -> None:
+            row = group * shape.register_rows
+            rows = [smaller(self._first_row + row + i, self.m - 1) for i in range(shape.register_rows)]
+
+            def add(count: Value, sums: Groups) -> Groups:
+                k = widen(count) * WORD
+                x = [self._load_x(each, widen(first) + k) for each in rows]
+                for line in range(shape.register_columns):
+                    values = code.load(panel_at(k, line), _FLOATS, 32)
+                    for each, total in zip(x, sums[line :: shape.register_columns], strict=True):
+                        total[0] = fma(each, values, total[0])
+                return sums
+
+            zeros = [[code.zeros(_FLOATS)]] * (len(rows) * shape.register_columns)
+            self._add_up(code.loop(divide_up(length, WORD), add, zeros), row, column)
+
+        code.loop(shape.register_columns, fill_line)
+        code.loop(divide_up(self._rows, shape.register_rows), multiply)
+
+    def _read_segment(self, place: Value) -> tuple[Value, list[Value]]:
+        """Its scale in every lane, and its levels."""
+        code, weights = self.code, self.weights
+        runs = [code.advance(weights.codes_at(place), CHUNK * i) for i in range(self.shape.segment // RUN)]
+        scale = code.vector([weights.scale(weights.load_scale(place))] * WORD)
+        return scale, [levels for run in runs for levels in self._decode(code.load(run, _HALF, 1))]
+
+    def _read_loose(self, start: Value, k: Value) -> tuple[Value, list[Value]]:
+        word, scales = self.weights.loose(self.weights.load_loose(start, k))
+        return self.code.vector(scales), self._decode(self.code.cast(self.code.vector([word] * 4), _HALF))[:1]
+
+    def _decode(self, codes: Value) -> list[Value]:
+        """Each of an f32's four bytes has a table of its own. Every shuffle stays within one half of a register."""
+        code = self.code
+        order = [4 * word + 2 * half + byte for half in (0, 1) for word in range(4) for byte in (0, 1)]
+        twice = code.shuffle(codes, codes, [*range(16)] * 2)
+        spread = self._look_up(twice, self._constant([each for byte in order for each in (byte, -128)], _BYTES))
+        # A byte becomes two, with its first code in the first.
+        doubled = code.cast(spread, _SHORTS).apply("arith.muli", self._constant([0x1001] * 16, _SHORTS))
+        numbers = code.cast(doubled.apply("arith.shrui", self._constant([4] * 16, _SHORTS)), _BYTES)
+        planes = self.levels.view(np.int8).reshape(-1, 4).T.tolist()
+        found = [self._look_up(self._constant(plane * 2, _BYTES), numbers) for plane in planes]
+        pairs = zip(self._interleave(found[0], found[1], 1), self._interleave(found[2], found[3], 1), strict=True)
+        return [code.cast(each, _FLOATS) for pair in pairs for each in self._interleave(*pair, 2)]
+
+    def _constant(self, numbers: Sequence[int], kind: str) -> Value:
+        return self.code.emit(f"arith.constant dense<{list(numbers)}> : {kind}", kind)
+
+    def _look_up(self, table: Value, numbers: Value) -> Value:
+        """In each half, the bytes of that half of the table. A negative number gives 0."""
         code = self.code
 
-        def shifted(op: str, distances: Sequence[int]) -> Value:
-            return self._splat(word).apply(op, code.vector([code.number(each) for each in distances]))
-
-        codes = shifted("arith.shrui", SHIFTS)
-
-        def permute(table: Value) -> Value:
-            if self.shape.has_avx2:
-                permps = f'llvm.call_intrinsic "llvm.x86.avx2.permps"({table.name}, {codes.name})'
-                return code.emit(f"{permps} : ({_FLOATS}, {_INTEGERS}) -> {_FLOATS}", _FLOATS)
-            picks = (
-                f"llvm.extractelement {table.name}[{(i & 7).name} : i32] : {_FLOATS}" for i in code.elements(codes)
+        def call(name: str, first: Value, second: Value) -> Value:
+            kind = first.type
+            return code.emit(
+                f'llvm.call_intrinsic "{name}"({first.name}, {second.name}) : ({kind}, {kind}) -> {kind}', kind
             )
-            return code.vector([code.emit(pick, "f32") for pick in picks])
 
-        low, high = map(permute, tables)
-        tops, mask = shifted("arith.shli", [28 - each for each in SHIFTS]), vector_of(WORD, "i1")
-        is_high = code.emit(f"arith.cmpi slt, {tops.name}, {code.zeros(_INTEGERS).name} : {_INTEGERS}", mask)
-        return code.emit(f"arith.select {is_high.name}, {high.name}, {low.name} : {mask}, {_FLOATS}", _FLOATS)
+        if code.target.cpu_level != "aarch64":
+            return call("llvm.x86.avx2.pshuf.b", table, numbers)
+        halves = ([code.shuffle(each, each, range(i, i + 16)) for each in (table, numbers)] for i in (0, 16))
+        low, high = (call("llvm.aarch64.neon.tbl1.v16i8", *half) for half in halves)
+        return code.shuffle(low, high, range(32))
+
+    def _interleave(self, first: Value, second: Value, width: int) -> list[Value]:
+        """In pieces of `width` bytes: the lower pieces of each half, and the upper."""
+        places = np.arange(64).reshape(2, 2, 2, 8 // width, width).transpose(2, 1, 3, 0, 4).reshape(2, 32)
+        return [self.code.shuffle(first, second, each) for each in places.tolist()]
 
     def _load_x(self, row: Value, k: Value) -> Value:
-        code, x, end = self.code, self.x, self.weights.k
+        code, x, end = self.code, self.x, widen(self.weights.k)
         if self.shape.is_loose:
             places = [k + more for more in range(WORD)]
             loads = [code.load(x.at(code, row, smaller(at, end - 1)), x.storage, x.dtype.size) for at in places]
@@ -121,5 +183,6 @@ class CpuProgram:
         else:
             stored = code.load(x.at(code, row, k), vector_of(WORD, x.storage), x.dtype.size)
         if x.dtype is BF16:
-            return code.cast(stored.to("extui", _INTEGERS) << self._splat(code.number(16)), _FLOATS)
+            wide = stored.to("extui", vector_of(WORD, "i32"))
+            return code.cast(wide << self._constant([16] * WORD, wide.type), _FLOATS)
         return stored.to("extf", _FLOATS) if x.dtype is F16 else stored

@@ -12,7 +12,7 @@ from wavesmith.ops.expression.values import Value, fma, where
 from wavesmith.ops.gemm.emitter import Emitter, Groups, divide, divide_up, smaller, widen, words
 from wavesmith.ops.gemm.instructions import Registers
 from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix
-from wavesmith.ops.quantized_linear.schedule import PAIRS, FewRows
+from wavesmith.ops.quantized_linear.shapes import PAIRS, FewRows
 from wavesmith.ops.quantized_linear.weights import RUN, SCALING_BYTES, WORD, Table, Weights
 
 
@@ -43,6 +43,7 @@ class FewRowsProgram:
         filler = self._thread & (chunks - 1)  # threads beyond the table's end repeat the first
         turns = range(0, chunks, shape.threads)
         entries = [self.pairs(divide(filler, per_entry)[0] + chunk // per_entry) for chunk in turns]
+        levels = self.weights.load_tables(self._thread, shape.threads)
         first = self._fetch(self._wave * shape.step, True)
         code.keep_order()
         for chunk, entry in zip(turns, entries, strict=True):
@@ -50,7 +51,7 @@ class FewRowsProgram:
                 code.vector([entry] * 4), code.advance(code.advance(self._lds, filler * CHUNK), chunk * CHUNK), CHUNK
             )
         room = code.advance(self._lds, shape.lds_bytes - SCALING_BYTES)
-        self.weights = self.weights.copy_to_lds(room, self._thread, shape.threads)
+        self.weights = self.weights.in_lds(room, levels)
         code.barrier()
 
         def turn(count: Value, carried: Groups) -> Groups:

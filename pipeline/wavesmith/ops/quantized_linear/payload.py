@@ -22,7 +22,7 @@ from wavesmith.ops.quantize import tables
 from wavesmith.ops.quantized_linear.cpu import CpuProgram
 from wavesmith.ops.quantized_linear.feed import DequantizingFeed
 from wavesmith.ops.quantized_linear.few_rows import FewRowsProgram
-from wavesmith.ops.quantized_linear.schedule import CpuTask, FewRows, Numbers, Shape, Tiles
+from wavesmith.ops.quantized_linear.shapes import CpuTask, FewRows, Numbers, Shape, Tiles
 from wavesmith.ops.quantized_linear.spec import Spec
 from wavesmith.ops.quantized_linear.weights import SCALING_BYTES, Table, Weights
 from wavesmith.ops.templates import render
@@ -70,8 +70,7 @@ class Variant:
 
     @property
     def name(self) -> str:
-        rows = f"rows_{self.facts.max_rows}" if self.facts.max_rows else "tiles"
-        return f"general_{rows}" if self.facts.is_general else rows
+        return "general_" * self.facts.is_general + self.shape.name
 
     @property
     def _arrays(self) -> list[_Array]:
@@ -91,11 +90,8 @@ class Variant:
 
             def look_up(number: Value) -> Value:
                 constants[symbol] = entries.view(np.int32)
-                whole, place = (
-                    code.emit(f"memref.get_global @{symbol} : {memory}", memory),
-                    number.to("index_castui", "index"),
-                )
-                return code.cast(code.emit(f"memref.load {whole.name}[{place.name}] : {memory}", "i32"), kind)
+                start = code.pointer_to(code.emit(f"memref.get_global @{symbol} : {memory}", memory), GLOBAL)
+                return code.load(code.advance(start, widen(number * 4)), kind, 4)
 
             return look_up
 
@@ -115,7 +111,7 @@ class Variant:
         if not isinstance(self.shape, Tiles):
             ask_for_workgroups(code, divide_up(m, self.shape.rows) * divide_up(n, self.shape.columns), batches)
         if isinstance(self.shape, CpuTask):
-            CpuProgram(code, self.shape, weights, x, m).write(epilogue)
+            CpuProgram(code, self.shape, weights, levels, x, m).write(epilogue)
         elif isinstance(self.shape, FewRows):
             pairs = np.stack([levels.repeat(len(levels)), np.tile(levels, len(levels))], axis=1).astype(spec.x.numpy)
             FewRowsProgram(code, self.shape, weights, table("pairs", pairs, "i32"), x, m).write(epilogue)
@@ -150,13 +146,14 @@ class Variant:
             yield "its loads are not nontemporal"
 
     def lighter(self) -> NoReturn:
-        remedy = "fragments, few_rows or waves" if isinstance(self.shape, FewRows) else "tile_m or tile_n"
+        remedy = "fragments, few_rows or waves" if isinstance(self.shape, FewRows) else "the tile's size"
         raise CompileError(f"{self.name} of {self.spec} spills registers on {self.target.name}; lower {remedy}")
 
 
 def _write_tiles(program: TileProgram, weights: Weights, x: Matrix, epilogue: Epilogue) -> None:
     code, share = program.code, program.share_of(x, is_b=True)
-    weights = weights.from_row(share.first).copy_to_lds(code.allocate_lds(SCALING_BYTES), program.thread, share.threads)
+    entries = weights.load_tables(program.thread, share.threads)
+    weights = weights.from_row(share.first).in_lds(code.allocate_lds(SCALING_BYTES), entries)
     code.barrier()
     feed = DequantizingFeed(share, weights, program.tiling.images[1], x.dtype)
     program.write_from([program.feed(x, is_b=False), feed], epilogue)

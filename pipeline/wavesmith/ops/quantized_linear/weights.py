@@ -11,8 +11,6 @@ from wavesmith.ops.gemm.emitter import Emitter, divide, smaller, vector_of, wide
 LEVELS = 16
 WORD = 8  # codes in 32 bits
 RUN = 32  # codes in a 16-byte load
-# Where each of a word's codes lies: a byte's first code is its high nibble.
-SHIFTS = tuple(4 * (place ^ 1) for place in range(WORD))
 SCALING_BYTES = 4 * (LEVELS + TABLE_LENGTH)
 
 Table = Callable[[Value], Value]  # from a number to its entry
@@ -61,14 +59,17 @@ class Weights:
     def load_codes(self, place: Value, count: int, nontemporal: bool = False) -> list[Value]:
         """In words. `place` is a multiple of `count`."""
         code, pointer, kind = self.code, self.codes_at(place), words(count // 2)
-        if not nontemporal:
-            return code.elements(code.load(pointer, kind, count // 2 if code.target.needs_aligned_vectors else 1))
         if code.target.driver == "hip":
-            load = f"llvm.load {pointer.name} <alignment = 1, nontemporal> : {pointer.type} -> {kind}"
-            return code.elements(code.fresh(load, kind))
-        # The line's other half is a neighbouring wave's, so L2 fetches it too.
-        text = "ld.global.L1::no_allocate.L2::128B.v4.b32 {$0,$1,$2,$3}, [$4];"
-        return code.assembly(text, "=r,=r,=r,=r,l", [pointer], ["i32"] * 4)
+            hint = ", nontemporal" * nontemporal
+            return code.elements(
+                code.fresh(f"llvm.load {pointer.name} <alignment = 1{hint}> : {pointer.type} -> {kind}", kind)
+            )
+        # The rest of the line is for a neighbouring wave or the next step, so L2 fetches it too. Without .nc, ptxas
+        # cannot move the load down past a barrier.
+        registers = range(count // WORD)
+        form = f"{'.L1::no_allocate' * nontemporal}.L2::128B{f'.v{len(registers)}' * (count > WORD)}"
+        text = f"ld.global{form}.b32 {{{','.join(f'${i}' for i in registers)}}}, [${len(registers)}];"
+        return code.assembly(text, "=r," * len(registers) + "l", [pointer], ["i32"] * len(registers))
 
     def load_scale(self, place: Value) -> list[Value]:
         """As it is stored. `scale` reads that, once the loads have landed."""
@@ -101,7 +102,8 @@ class Weights:
         return word, [where(within < self.block_size - more, first, second) for more in range(WORD)]
 
     def decode(self, word: Value) -> list[Value]:
-        return [self.levels(word.apply("arith.shrui", shift) & (LEVELS - 1)) for shift in SHIFTS]
+        """A byte's first code is its high nibble."""
+        return [self.levels(word.apply("arith.shrui", 4 * (place ^ 1)) & (LEVELS - 1)) for place in range(WORD)]
 
     def dequantize(self, word: Value, scales: Sequence[Value], dtype: DType) -> list[Value]:
         """Eight values of `dtype`, in words."""
@@ -110,23 +112,24 @@ class Weights:
             return [value.reinterpret() for value in values]
         return [_rounded_pair(self.code, values[i : i + 2], dtype) for i in range(0, WORD, 2)]
 
-    def copy_to_lds(self, room: Value, thread: Value, threads: int) -> "Weights":
+    def load_tables(self, thread: Value, threads: int) -> list[tuple[Value, Value]]:
+        """A thread's share of the entries, and their places in LDS. Threads beyond a table's end repeat the first."""
+        level = thread & (LEVELS - 1)
+        nested = [
+            (thread + more) & (TABLE_LENGTH - 1) for more in range(0, TABLE_LENGTH, threads) if self.nested_absmax
+        ]
+        return [(self.levels(level), level), *((self.nested_levels(each), each + LEVELS) for each in nested)]
+
+    def in_lds(self, room: Value, entries: Sequence[tuple[Value, Value]]) -> "Weights":
         """Every lane looks up an entry of its own, so the tables move to where that is cheap. A barrier must follow."""
         code = self.code
+        for entry, place in entries:
+            code.store(entry, code.advance(room, place * 4), 4)
 
-        def move(table: Table, start: int, length: int) -> Table:
-            def at(number: Value) -> Value:
-                return code.advance(code.advance(room, number * 4), start)
+        def table(start: int) -> Table:
+            return lambda number: code.load(code.advance(code.advance(room, number * 4), 4 * start), "f32", 4)
 
-            def copy(number: Value) -> None:
-                code.when(number < length, lambda: code.store(table(number), at(number), 4))
-
-            for first in range(0, length, threads):
-                copy(thread + first)
-            return lambda number: code.load(at(number), "f32", 4)
-
-        nested = move(self.nested_levels, 4 * LEVELS, TABLE_LENGTH) if self.nested_absmax else self.nested_levels
-        return replace(self, levels=move(self.levels, 0, LEVELS), nested_levels=nested)
+        return replace(self, levels=table(0), nested_levels=table(LEVELS))
 
 
 def _plain_nan(scale: Value) -> Value:
