@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Protocol
 
 from wavesmith.ops.expression.values import Value, where
-from wavesmith.ops.gemm.emitter import Emitter, both, divide, smaller, vector_of, widen, words
+from wavesmith.ops.gemm.emitter import Emitter, both, divide, names, smaller, vector_of, widen, words
 from wavesmith.ops.gemm.lds import Image
 from wavesmith.ops.gemm.product import CHUNK, Factor, Matrix
 
@@ -98,18 +98,15 @@ class DenseFeed:
         if code.target.driver == "cuda":
             source, is_there = self._pointer(outer, k, slab)
             destination = code.address(code.advance(code.advance(stage, share.thread * CHUNK), start))
-            skips = code.constant(0, "i1") if isinstance(is_there, bool) else ~is_there
             code.assembly(
-                "cp.async.cg.shared.global.L2::128B [$0], [$1], 16, $2;", "r,l,b", [destination, source, skips]
+                "cp.async.cg.shared.global.L2::128B [$0], [$1], 16, $2;", "r,l,b", [destination, source, ~is_there]
             )
             return []
         wave_start = code.emit(f"rocdl.readfirstlane {(share.thread * CHUNK).name} : i32", "i32")
         descriptor, offset = self._descriptor(outer, k, slab)
         operands = [descriptor, code.advance(code.advance(stage, wave_start), start), code.number(CHUNK), offset]
         zero = code.number(0).name
-        code.effect(
-            f"rocdl.raw.ptr.buffer.load.async.lds {', '.join(each.name for each in operands)}, {zero}, {zero}, 0"
-        )
+        code.effect(f"rocdl.raw.ptr.buffer.load.async.lds {names(operands)}, {zero}, {zero}, 0")
         return []
 
     def place(self, transfer: int, fetched: list[Value], stage: Value) -> None:
@@ -127,41 +124,40 @@ class DenseFeed:
             f"rocdl.raw.ptr.buffer.load {descriptor.name}, {offset.name}, {code.number(0).name}, 0 : {chunk}", chunk
         )
 
-    def _locate(self, outer: Value, k: Value, slab: Slab) -> tuple[Value, Value, Value | bool]:
-        """A base that all lanes share, a lane's bytes from it, and whether the lane's chunk is short of K."""
-        share, size = self.share, self.factor.dtype.size
+    def _locate(self, outer: Value, k: Value, slab: Slab) -> tuple[Value, Value, Value]:
+        """A base that all lanes share, a lane's bytes from it, and the reach: a lane at or past it loads nothing."""
+        share, factor = self.share, self.factor
         code, matrix = share.code, share.matrix
-        leading = code.number(matrix.row_stride if self.factor.along_k else matrix.column_stride, "i64").to(
-            "trunci", "i32"
+        leading = code.number(matrix.row_stride if factor.along_k else matrix.column_stride, "i64").to("trunci", "i32")
+        base = matrix.at(code, share.first, slab.start)
+        if factor.along_k:
+            offset = outer * leading + k
+        else:  # the chunk at a ragged edge moves back to end there, which may take it into the tile before
+            base = code.advance(base, -CHUNK)
+            offset = k * leading + self._inside(outer, factor.per_chunk) + factor.per_chunk
+        is_there = both(
+            factor.outer_multiple % share.size == 0 or outer < share.limit - share.first,
+            slab.end is None or k < slab.end - slab.start,
         )
-        if self.factor.along_k:
-            base, offset = matrix.at(code, share.first, slab.start), self._inside(outer, 1) * leading + k
-        else:
-            # The chunk at a ragged edge moves back to end there, which may take it into the tile before.
-            count = self.factor.per_chunk
-            base = code.advance(matrix.at(code, share.first, slab.start), -CHUNK)
-            offset = k * leading + self._inside(outer, count) + count
-        return base, offset * size, slab.end is None or k < slab.end - slab.start
+        offset, reach = offset * factor.dtype.size, code.number(_REACH)
+        return (
+            base,
+            offset if isinstance(is_there, bool) else where(is_there, offset, _REACH + 1),
+            reach if isinstance(slab.exists, bool) else where(slab.exists, reach, 0),
+        )
 
-    def _pointer(self, outer: Value, k: Value, slab: Slab) -> tuple[Value, Value | bool]:
-        base, offset, is_short = self._locate(outer, k, slab)
-        return self.share.code.advance(base, widen(offset)), both(slab.exists, is_short)
+    def _pointer(self, outer: Value, k: Value, slab: Slab) -> tuple[Value, Value]:
+        """And whether to load from it."""
+        base, offset, reach = self._locate(outer, k, slab)
+        return self.share.code.advance(base, widen(offset)), offset.compare("ult", reach)
 
     def _descriptor(self, outer: Value, k: Value, slab: Slab) -> tuple[Value, Value]:
-        code = self.share.code
+        code, (base, offset, reach) = self.share.code, self._locate(outer, k, slab)
         assert code.target.generation
-        base, offset, is_short = self._locate(outer, k, slab)
-        reach = code.number(_REACH, "i64")
         # The last word says: plain 32-bit data, and on RDNA that the range is checked in bytes.
         flags = 0x27000 | (0x31000000 if code.target.generation.major > 9 else 0)
-        fields = [
-            base,
-            code.number(0, "i16"),
-            reach if isinstance(slab.exists, bool) else where(slab.exists, reach, 0),
-            code.number(flags),
-        ]
-        text = f"rocdl.make.buffer.rsrc {', '.join(each.name for each in fields)} : {base.type}, i64 to {_BUFFER}"
-        return code.emit(text, _BUFFER), offset if isinstance(is_short, bool) else where(is_short, offset, _REACH + 1)
+        fields = names([base, code.number(0, "i16"), widen(reach), code.number(flags)])
+        return code.emit(f"rocdl.make.buffer.rsrc {fields} : {base.type}, i64 to {_BUFFER}", _BUFFER), offset
 
     def gather(self, slab: Slab, stage: Value) -> None:
         share, code, count = self.share, self.share.code, self.factor.per_chunk

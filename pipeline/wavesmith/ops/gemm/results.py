@@ -1,7 +1,8 @@
 """Apply the epilogue to a lane's sums, and store them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from wavesmith.ops.expression.values import Value, where
 from wavesmith.ops.gemm.emitter import Emitter, both, divide, smaller, vector_of
@@ -44,25 +45,31 @@ class Results:
     pitch: int
 
     def write(
-        self, rows: Iterable[tuple[Value, Callable[[], Row]]], tile_end: Value, room: Callable[[], Value] | None
+        self, rows: Sequence[tuple[Value, Callable[[], Row]]], tile_end: Value, room: Callable[[], Value] | None
     ) -> None:
         """`room` gives each thread LDS for one row. With it, columns that vectors cannot reach go one at a time."""
         code, vector_end = self.code, self._vector_end()
-        starts = [self.first_column + i * self.pitch for i in range(self.count)]
+
+        def ragged() -> None:
+            if room:
+                has_loose_columns = vector_end < smaller(tile_end, self.columns.size)
+                code.when(has_loose_columns, lambda: self._write_singly(rows, vector_end, room()))
+            self._write_vectors(rows, vector_end)
+
         is_whole = self.epilogue.is_regular and self.columns.multiple % self.columns.tile == 0
-        pieces: list[tuple[Value, Value | bool]] = [(start, is_whole or start < vector_end) for start in starts]
+        code.when(is_whole or tile_end <= vector_end, lambda: self._write_vectors(rows, None), ragged)
+
+    def _write_vectors(self, rows: Sequence[tuple[Value, Callable[[], Row]]], end: Value | None) -> None:
+        starts = [self.first_column + i * self.pitch for i in range(self.count)]
+        pieces: list[tuple[Value, Value | bool]] = [(start, end is None or start < end) for start in starts]
         shared = {
             i: [self._load(operand, 0, *piece) for piece in pieces]
             for i, operand in enumerate(self.epilogue.operands)
             if isinstance(operand.row_stride, int) and not operand.row_stride
         }
-        rows = [(place, sums) for place, sums in rows]
-        if room:
-            has_loose_columns = vector_end < smaller(tile_end, self.columns.size)
-            code.when(has_loose_columns, lambda: self._write_singly(rows, vector_end, room()))
         for place, sums in rows:
             (row, is_inside), values = self.rows.locate(place), sums()
-            code.when(is_inside, lambda: self._write_pieces(row, values, pieces, shared))  # noqa: B023
+            self.code.when(is_inside, partial(self._write_pieces, row, values, pieces, shared))
 
     def _vector_end(self) -> Value:
         code, end = self.code, self.columns.size & -max(self.piece, self.columns.group)
@@ -126,9 +133,9 @@ class Results:
             )
 
         for number, (_, is_inside) in enumerate(pieces):
-            code.when(is_inside, lambda: store(number))  # noqa: B023
+            code.when(is_inside, partial(store, number))
 
-    def _write_singly(self, rows: list[tuple[Value, Callable[[], Row]]], start: Value, room: Value) -> None:
+    def _write_singly(self, rows: Sequence[tuple[Value, Callable[[], Row]]], start: Value, room: Value) -> None:
         """Through LDS, so that a short loop can go over what was in registers."""
         code, epilogue = self.code, self.epilogue
 
