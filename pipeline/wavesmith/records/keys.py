@@ -2,11 +2,15 @@
 
 import ast
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from wavesmith.ops.elementwise import spec as elementwise
 from wavesmith.ops.expression.promotion import Weight
 from wavesmith.ops.select import spec as select
 from wavesmith.records import Values
+
+if TYPE_CHECKING:
+    from wavesmith.ops.quantized_linear import spec as quantized_linear
 
 
 def _numbered(text: str, inputs: Sequence[elementwise.Input]) -> str:
@@ -37,6 +41,13 @@ def of_select(spec: select.Spec) -> Values:
 
 def of_gemm(type_name: str, layout: str, m: int, n: int, k: int) -> Values:
     return {"type": type_name, "layout": layout, "m": m, "n": n, "k": k}
+
+
+def of_quantized_linear(spec: "quantized_linear.Spec") -> Values:
+    """N is rounded up to a power of two, as it is for the kernel."""
+    weights = spec.weights
+    layer: Values = {"format": weights.format.name, "block_size": weights.block_size, "nested": weights.nested}
+    return layer | {"dtype": spec.x.name, "n": spec.n, "k_multiple": spec.k_multiple}
 
 
 def of_dispatch(program: str, dispatch: str) -> Values:

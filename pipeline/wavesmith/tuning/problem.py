@@ -9,9 +9,9 @@ from typing import Any, Protocol, cast
 
 from msgspec import Struct
 
-from wavesmith.bundle.manifest import Bundle
+from wavesmith.bundle.manifest import FAMILIES, Bundle
 from wavesmith.compiler.iree import Options
-from wavesmith.errors import SpecError
+from wavesmith.errors import BundleError, SpecError
 from wavesmith.kernel_list import Entry
 from wavesmith.records import Values
 from wavesmith.runtime.loading import Kernels
@@ -19,7 +19,6 @@ from wavesmith.schedules import Overrides
 from wavesmith.targets import Target
 from wavesmith.tuning.places import Place, Work
 
-_TUNED = ("elementwise", "select", "quantize", "gemm", "program")
 Kernel = Callable[..., Any]
 
 
@@ -102,8 +101,8 @@ class Space(Protocol):
 
 
 def space_of(family: str) -> Space:
-    if family not in _TUNED:
-        raise Untunable(f"{family} kernels are not tuned")
+    if family not in FAMILIES:
+        raise BundleError(f"this wavesmith cannot tune {family!r} kernels; upgrade it")
     return cast(Space, importlib.import_module(f"wavesmith.tuning.spaces.{family}"))
 
 
