@@ -18,6 +18,7 @@ from wavesmith.ops.quantized_linear.schedule import CpuSchedule, GpuSchedule, Sc
 from wavesmith.ops.quantized_linear.spec import OP, Spec, check_format
 from wavesmith.products import _Keyed, named_operands
 from wavesmith.quantized import Quantized, dtype_from
+from wavesmith.records import keys
 from wavesmith.runtime.call import Given, describe, views_by_name
 from wavesmith.runtime.gemm.layout import Frame
 from wavesmith.runtime.quantized_linear import QuantizedLinear, Typed
@@ -26,13 +27,14 @@ from wavesmith.schedules import Overrides, numbers_for, overrides_from
 from wavesmith.targets import Target, find_target
 
 
-def schedule_for(target: Target, overrides: Overrides) -> Schedule:
-    return (CpuSchedule if target.driver == "cpu" else GpuSchedule)(**numbers_for(OP, target, overrides)[0])
+def schedule_for(target: Target, overrides: Overrides, spec: Spec | None = None) -> Schedule:
+    numbers, _ = numbers_for(OP, target, overrides, spec and keys.of_quantized_linear(spec))
+    return (CpuSchedule if target.driver == "cpu" else GpuSchedule)(**numbers)
 
 
 def cache_path(spec: Spec, target: Target, overrides: Overrides, k_multiples: tuple[int, ...] = ()) -> Path:
     """With no `k_multiples`, the entry that holds a bundle's whole list of variants."""
-    script, schedule = overrides.script and overrides.script.text, schedule_for(target, overrides)
+    script, schedule = overrides.script and overrides.script.text, schedule_for(target, overrides, spec)
     return cache.path_for(target, spec.definition(), spec.result, k_multiples or spec.k_multiples, schedule, script)
 
 
@@ -60,7 +62,7 @@ class _Typer:
             from wavesmith.compiler import iree
             from wavesmith.compiler.quantized_linear import compile_quantized_linear
 
-            schedule = schedule_for(target, overrides)
+            schedule = schedule_for(target, overrides, spec)
             return compile_quantized_linear("linear", spec, target, schedule, overrides.script, iree.Options(), wanted)
 
         path, whole = (cache_path(spec, target, overrides, each) for each in (wanted, ()))

@@ -36,7 +36,7 @@ def recipe(name: str, op: str, entry: Mapping[str, Any], folder: Path) -> Recipe
     spec = Spec.from_entry(entry)
 
     def build(target: Target, overrides: Overrides, options: Options) -> Bundle:
-        schedule = schedule_for(target, overrides)
+        schedule = schedule_for(target, overrides, spec)
         return compile_quantized_linear(name, spec, target, schedule, overrides.script, options, spec.k_multiples)
 
     return Recipe(build, partial(cache_path, spec))
