@@ -15,6 +15,7 @@ from wavesmith.files import replacing
 from wavesmith.runtime.devices import Device, Gpu
 
 _CALLS, _ROUNDS = 5, 3
+_HEAD_START = 4_000_000  # GPU cycles in which to queue all the calls, so that the host's pace is not what is timed
 Work = Callable[[], object]
 
 
@@ -78,6 +79,7 @@ def choose(work: object, device: Device, prepare_ours: Callable[[], Work], their
 def _seconds(work: Work) -> float:
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     work()
+    torch.cuda._sleep(_HEAD_START)
     start.record()
     for _ in range(_CALLS):
         work()
