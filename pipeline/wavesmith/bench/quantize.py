@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 import wavesmith as ws
 from wavesmith.bench import Row, Unavailable
 from wavesmith.bench.bitsandbytes_rocm import quantize_nf4
-from wavesmith.bench.timing import gpu_times, gpu_torch, wall_times
+from wavesmith.bench.timing import gpu_times, gpu_torch, skip, wall_times
 from wavesmith.bundle.quantization import FORMATS, Spec
 from wavesmith.dtypes import BF16, F32
 from wavesmith.families import Mismatch
@@ -71,6 +70,8 @@ def _on_gpu() -> Iterator[Row]:
     torch = gpu_torch()
     where, x = torch.cuda.get_device_name(), torch.randn(2**27, device="cuda", dtype=torch.bfloat16)
     copy = partial(torch.empty_like(x).copy_, x)
+    if not importlib.util.find_spec("bitsandbytes"):
+        skip("the rows beside bitsandbytes", "it is not installed")
     for name, block, nested in _CASES:
         q = ws.quantize(x, name, block, nested=nested)
         _check(x, q, ws.dequantize(q))
@@ -121,7 +122,7 @@ def _on_cpu() -> Iterator[Row]:
     try:
         yield from _counted()
     except Unavailable as reason:
-        print(f"  skipped the simulator's counts: {reason}", file=sys.stderr)
+        skip("the simulator's counts", reason)
 
 
 SECTIONS = {"gpu": _on_gpu, "cpu": _on_cpu}

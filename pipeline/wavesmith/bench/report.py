@@ -26,7 +26,7 @@ def _run(words: Sequence[str], folder: str) -> tuple[str, str]:
 
 def write_report(path: Path, suites: Sequence[str], only: str | None) -> list[str]:
     """Each part is written as it ends. Gives the titles of those that failed."""
-    devices = [] if only == "cpu" else [*gpus("hip"), *gpus("cuda")]
+    devices = [*gpus("hip"), *gpus("cuda")] if only in (None, "gpu") else []
     targets = ",".join(dict.fromkeys(device.target.name for device in devices)) or "cpu"
     failed = []
     with path.open("w", encoding="utf-8") as file, tempfile.TemporaryDirectory() as folder:

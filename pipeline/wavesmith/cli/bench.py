@@ -19,7 +19,7 @@ from wavesmith.targets import find_target
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"only these: {', '.join(SUITES)}")
-    add("--only", choices=("gpu", "cpu"), help="only what runs there")
+    add("--only", choices=("gpu", "cpu", "simulator"), help="only what runs there")
     add("--precompile", metavar="TARGET", help="time nothing; fill the cache for a machine that has no compiler")
     add("--json", action="store_true", help="print the figures as JSON")
     add("--report", type=Path, metavar="FILE", help="write one file to send us: doctor, verify and these figures")

@@ -21,7 +21,7 @@ from wavesmith.quantized_linear import schedule_for
 from wavesmith.records import Values, keys
 from wavesmith.schedules import numbers_for
 from wavesmith.targets import Target
-from wavesmith.tuning.chips import chip_of
+from wavesmith.tuning.chips import LAUNCH_SECONDS, chip_of
 from wavesmith.tuning.places import Work
 from wavesmith.tuning.problem import Kernel, Problem, Sizes, Untunable, Workload, legal
 from wavesmith.tuning.spaces import streaming
@@ -79,12 +79,9 @@ def estimate(problem: Problem, numbers: Values, target: Target) -> float:
     """Each count of rows reads the weights once. A workgroup takes whole rows of them, so few leave CUs idle."""
     n, k, chip = problem.sizes["n"], problem.sizes["k"], chip_of(target)
     few: Any = _shapes(problem, numbers, target)[0]
-    weights = n * k * (0.5 + 4 / problem.entry["block_size"])
-    group_bytes, held = weights * few.columns / n, 16 * int(numbers["fragments"])
-    trips = max(1, round(group_bytes / few.threads / held))
-    seconds = streaming.seconds(target, weights, few.threads, group_bytes, held, 16, trips, few.lds_bytes)
-    idleness = max(1, chip.units * few.columns / n)
-    return float(len(_ROW_COUNTS) * seconds * idleness * streaming.doubt(numbers, default(problem, target)))
+    reading = n * k * (0.5 + 4 / problem.entry["block_size"]) / chip.bandwidth
+    seconds = LAUNCH_SECONDS + reading * max(1, 0.8 * chip.units * few.columns / n)
+    return float(len(_ROW_COUNTS) * seconds * streaming.doubt(numbers, default(problem, target)))
 
 
 def build(problem: Problem, numbers: Values, target: Target, options: Options) -> Bundle:
