@@ -10,7 +10,9 @@ from typing import Any
 
 import msgspec
 
+from wavesmith.bundle.gemm import Size
 from wavesmith.bundle.manifest import Bundle, Kernel, Parameter
+from wavesmith.cli.filling import Filling, fillings, parse_size
 from wavesmith.cli.main_loop import main_loop_lines
 from wavesmith.cli.text import items, table
 from wavesmith.errors import BundleError
@@ -23,6 +25,9 @@ from wavesmith.targets import find_target
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_selection(parser)
+    parser.add_argument(
+        "--size", type=parse_size, metavar="MxNxK", help="show the variant that a product of this size takes"
+    )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--asm", action="store_true", help="print the assembly")
     form.add_argument("--json", action="store_true", help="print everything as JSON")
@@ -48,7 +53,7 @@ def run(options: argparse.Namespace) -> None:
     if options.asm:
         _print_assembly(bundle, kernels, targets)
         return
-    reports = [_report(bundle, kernel, targets) for kernel in kernels]
+    reports = [_report(bundle, kernel, targets, options.size) for kernel in kernels]
     if options.json:
         manifest = bundle.manifest
         print(
@@ -87,9 +92,10 @@ def _counted(accesses: tuple[MemoryAccess, ...]) -> list[dict[str, Any]]:
     ]
 
 
-def _report(bundle: Bundle, kernel: Kernel, targets: list[str]) -> dict[str, Any]:
+def _report(bundle: Bundle, kernel: Kernel, targets: list[str], size: Size | None) -> dict[str, Any]:
     variants = []
     for target in targets:
+        filled = fillings(bundle, kernel, target, size)
         for variant in bundle.variants(kernel, target):
             module = bundle.module(variant.module)
             dispatches = []
@@ -103,6 +109,8 @@ def _report(bundle: Bundle, kernel: Kernel, targets: list[str]) -> dict[str, Any
                 }
                 dispatches.append({"name": dispatch.name, **taken, **facts})
             described: dict[str, Any] = {"target": target, "vmfb": f"{module.name}.vmfb", "function": variant.function}
+            if variant.module in filled:
+                described["filling"] = asdict(filled[variant.module])
             if kernel.family == "program":
                 described |= {
                     "parameters": msgspec.to_builtins(module.parameters),
@@ -163,6 +171,9 @@ def _as_text(kernel: Kernel, report: dict[str, Any]) -> str:
         lines += [f"    {', '.join(names)}: {schedule}" for schedule, names in by_schedule.items()]
         for name, each in dispatches.items():
             lines += main_loop_lines(name, MainLoop(**each["main_loop"])) if each["main_loop"] else []
+        for each in report["variants"]:
+            if each["target"] == target and "filling" in each:
+                lines.append(f"    {each['function']}: {Filling(**each['filling'])}")
         reasons = [each.get("no_plan_reason") for each in report["variants"] if each["target"] == target]
         lines += [f"    no launch plan, because {reason}" for reason in reasons if reason]
     return "\n".join(lines)
