@@ -20,7 +20,9 @@ module attributes {transform.with_named_sequence} {
     transform.util.cast_and_call inline_call %return before %first : (!op, !op) -> ()
     transform.apply_patterns to %func { transform.apply_patterns.canonicalization } : !op
     transform.apply_cse to %func : !op
-    transform.include @launch_on_$DRIVER failures(propagate) (%func) : (!op) -> ()
+    %launch = transform.param.constant #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline
+        workgroup_size = [$THREADS, 1, 1] subgroup_size = $WAVE> -> !param
+    transform.annotate %func "translation_info" = %launch : !op, !param
     transform.yield
   }
 
@@ -32,24 +34,6 @@ module attributes {transform.with_named_sequence} {
       llvm.return
     }
     util.return
-  }
-
-  transform.named_sequence @launch_on_cpu(%func: !op {transform.readonly}) {
-    %launch = transform.param.constant #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline> -> !param
-    transform.annotate %func "translation_info" = %launch : !op, !param
-    transform.yield
-  }
-
-  transform.named_sequence @launch_on_hip(%func: !op {transform.readonly}) {
-    %launch = transform.param.constant #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline
-        workgroup_size = [$THREADS, 1, 1] subgroup_size = $WAVE> -> !param
-    transform.annotate %func "translation_info" = %launch : !op, !param
-    transform.yield
-  }
-
-  transform.named_sequence @launch_on_cuda(%func: !op {transform.readonly}) {
-    transform.include @launch_on_hip failures(propagate) (%func) : (!op) -> ()
-    transform.yield
   }
 
   $KERNEL

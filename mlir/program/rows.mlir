@@ -6,26 +6,16 @@ util.func private @kernel() {
 //# endfor
   iree_codegen.workgroup_count_hint(${groups})
   %group = hal.interface.workgroup.id[0] : index
-//# if is_cpu
-  %one = arith.constant 1 : index
-//# else
   %thread = gpu.thread_id x upper_bound ${threads}
-//# endif
 //# for part in parts
   %place${loop.index0} = arith.subi %group, ${part.first_group} : index
   %is_part${loop.index0} = arith.cmpi ult, %place${loop.index0}, ${part.groups} : index
   scf.if %is_part${loop.index0} {
     %before = arith.muli %place${loop.index0}, ${part.items_per_group} : index
     %first = arith.addi %before, ${part.first_item} : index
-//# if is_cpu
-    %next = arith.addi %first, ${part.items_per_group} : index
-    %end = arith.minui %next, ${part.end_item} : index
-    scf.for %item = %first to %end step %one {
-//# else
     %item = arith.addi %first, %thread : index
-    %exists = ${"arith.cmpi ult, %item, " ~ part.end_item ~ " : index" if part.is_checked else "arith.constant true"}
+    %exists = ${"arith.cmpi ult, %item, " ~ part.end_item ~ " : index" if part.end_item else "arith.constant true"}
     scf.if %exists {
-//# endif
 //# for line in part.head
       ${line}
 //# endfor

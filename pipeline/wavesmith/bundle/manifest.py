@@ -55,6 +55,7 @@ class Dispatch(Struct, frozen=True, omit_defaults=True):
     block: tuple[int, int, int] = (1, 1, 1)
     shared_bytes: int = 0  # to ask for at launch
     code_object: int = 0
+    symbol: str = ""  # in the code object, where that is not its name
 
 
 class Module(Struct, frozen=True, omit_defaults=True):

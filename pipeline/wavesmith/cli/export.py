@@ -108,7 +108,12 @@ def _for_hosts(
         "outputs": kernel.outputs,
         "requires": kernel.requires,
         "dispatches": {
-            each.name: {"code_object": images[each.code_object], "block": each.block, "shared_bytes": each.shared_bytes}
+            each.name: {
+                "symbol": each.symbol or each.name,
+                "code_object": images[each.code_object],
+                "block": each.block,
+                "shared_bytes": each.shared_bytes,
+            }
             for each in module.dispatches
             if each.name in used
         },

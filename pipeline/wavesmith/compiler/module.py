@@ -139,7 +139,7 @@ def _compile_once(
             files[name + manifest.SCRIPT] = (uses[0].filled() if is_alone else library.join(uses)).encode()
             folder.write(iree.LIBRARY, files[name + manifest.SCRIPT])
             for use in uses:
-                folder.sources[iree.LIBRARY if is_alone else use.script.name] = (use.script.label, use.script.text)
+                folder.sources[iree.LIBRARY if is_alone else use.script.name] = (use.script.label, use.filled())
             flags.append(f"--iree-codegen-transform-dialect-library={iree.LIBRARY}")
         vmfb = folder.compile([*flags, *BRIEF_DUMPS] if is_program else flags)
         assignments = _as_taken(assignments, folder.after_script())
@@ -152,6 +152,9 @@ def _compile_once(
     if target.driver == "cpu":  # the rest is IREE's copy of libm
         functions = split_functions(assembly, target)
         assembly = "".join(functions.get(each.name, "") for each in assignments)
+    symbols = {each.name: _ptx_symbol(each.name) if target.driver == "cuda" else each.name for each in assignments}
+    for name_in_mlir, symbol in symbols.items():
+        assembly = assembly.replace(f".entry {symbol}(", f".entry {name_in_mlir}(")
     dispatches = tuple(
         Dispatch(
             each.name,
@@ -159,7 +162,8 @@ def _compile_once(
             each.scheduled.numbers() if each.scheduled else {},
             each.reason,
             *launch_sizes.get(each.name, ((1, 1, 1), 0)),
-            code_object=next((i for i, image in enumerate(images) if _defines(image, each.name)), 0),
+            code_object=next((i for i, image in enumerate(images) if _defines(image, symbols[each.name])), 0),
+            symbol=symbols[each.name] if symbols[each.name] != each.name else "",
         )
         for each in assignments
     )
@@ -176,6 +180,10 @@ def _compile_once(
 
 _ASSEMBLY = {"hip": "rocmasm", "cuda": "ptx", "cpu": "s"}
 _IMAGES = (".hsaco", ".ptx")
+
+
+def _ptx_symbol(name: str) -> str:
+    return re.sub(rb"\W", b"_", name.encode()).decode()
 
 
 def _defines(image: bytes, name: str) -> bool:

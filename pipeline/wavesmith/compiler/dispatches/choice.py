@@ -41,7 +41,10 @@ def recognise(dispatch: Dispatch, target: Target) -> DispatchInfo:
         _check_is_ours_to_schedule(dispatch)
         if product := contraction.find(dispatch):
             return DispatchInfo(dispatch.name, "gemm", matmul.describe(dispatch, product, target))
-        return DispatchInfo(dispatch.name, "elementwise", elementwise.describe(dispatch))
+        work = elementwise.describe(dispatch)
+        if target.driver == "cpu" and not _plain_op(dispatch):
+            raise LeftToIree("on the CPU, ours is only for whole arrays of one shape")
+        return DispatchInfo(dispatch.name, "elementwise", work)
     except LeftToIree as reason:
         return DispatchInfo(dispatch.name, "", reason=str(reason))
 
@@ -91,12 +94,14 @@ def _assign(dispatch: Dispatch, target: Target, overrides: Overrides) -> Assignm
         return Assignment(name, shipped_script("program"), tiles)
     schedule = elementwise_schedule(target, overrides)
     has_one_type = len({dtype.size for dtype, _ in (*info.work.inputs, *info.work.outputs)}) == 1
-    if (script or has_one_type) and (plain := _as_plain(dispatch, target, schedule)):
-        return Assignment(name, script or shipped_script("elementwise"), plain)
+    if (script or has_one_type or target.driver == "cpu") and (generic := _plain_op(dispatch)):
+        return Assignment(
+            name, script or shipped_script("elementwise"), _schedule_plain(name, generic, target, schedule)
+        )
     return Assignment(name, shipped_script("program"), elementwise.schedule_rows(dispatch, info.work, target, schedule))
 
 
-def _as_plain(dispatch: Dispatch, target: Target, schedule: Schedule) -> Scheduled | None:
+def _plain_op(dispatch: Dispatch) -> ir.Operation | None:
     """Our elementwise script takes one linalg.generic over scalars and whole arrays of one shape."""
     work = [op for op in ir.walk(dispatch.function) if op.name.startswith(("linalg.", "tensor.")) and op.results]
     generic, *others = [op for op in work if op.name not in ("tensor.empty", "tensor.dim")] or [None]
@@ -109,8 +114,10 @@ def _as_plain(dispatch: Dispatch, target: Target, schedule: Schedule) -> Schedul
     if any(each.owner.name == "arith.constant" and _describe(each)[1] == "stream" for each in generic.operands):
         return None
     prologue = Prologue()
-    if not all(prologue.window(op).is_whole for op in dispatch.ops if op.name in (LOAD, STORE)):
-        return None
+    return generic if all(prologue.window(op).is_whole for op in dispatch.ops if op.name in (LOAD, STORE)) else None
+
+
+def _schedule_plain(name: str, generic: ir.Operation, target: Target, schedule: Schedule) -> Scheduled:
     operands = [_describe(operand) for operand in generic.operands]
     input_count = len(operands) - len(generic.results)
     run = schedule.run_for([size for size, access in operands if access == "stream"])
@@ -118,7 +125,7 @@ def _as_plain(dispatch: Dispatch, target: Target, schedule: Schedule) -> Schedul
     length = math.prod(shape) if min(shape) >= 0 else None
     schedule = elementwise.for_length(schedule, target, run, length)
     inputs, outputs = operands[:input_count], operands[input_count:]
-    return schedule_dispatch(dispatch.name, inputs, outputs, target, schedule, run, run, length)
+    return schedule_dispatch(name, inputs, outputs, target, schedule, run, run, length)
 
 
 def _describe(operand: Any) -> tuple[int, Access]:

@@ -81,13 +81,14 @@ def schedule_tiles(dispatch: Dispatch, op: Any, work: Work, target: Target, tabl
     if table.chosen.get("split_k", 1) != 1:
         raise SpecError(f"split_k must be 1 for {dispatch.name}: a program's dispatch is one launch")
     (m, n, k), type_name = work.fixed, work.spec.type_name
-    exact = table.exact(type_name, work.layout)
-    entry = exact.get((m, n, k)) or exact.get((0, n, k))
+    # An entry that splits K was not tuned for one launch. A record's tile may give way to a heavy epilogue.
+    exact = {sizes: each for sizes, each in table.exact(type_name, work.layout).items() if each.split_k == 1}
+    sizes = next((each for each in ((m, n, k), (0, n, k)) if each in exact), None)
+    is_recorded = sizes in replace(table, shapes=()).exact(type_name, work.layout)
+    is_chosen = table.is_shaped_by_user or (sizes is not None and not is_recorded)
     variants = [
-        variant_of(
-            work.spec, target, replace(each, split_k=1), work.layout, work.fixed, bool(entry) or table.is_shaped_by_user
-        )
-        for each in ([entry] if entry else table.general(type_name, work.layout))
+        variant_of(work.spec, target, replace(each, split_k=1), work.layout, work.fixed, is_chosen)
+        for each in ([exact[sizes]] if sizes else table.general(type_name, work.layout))
     ]
     best = variants[best_fit([each.facts for each in variants], work.usual_size, target.compute_units)]
     return Tiles(dispatch, op, Tiling(best.schedule, work.spec.product(best.facts), target), best)

@@ -31,7 +31,7 @@ class Dispatch:
 
     def script_parameters(self, target: Target, threads: int, kernel: str) -> dict[str, str]:
         """For transforms/program.mlir."""
-        launch = {"DRIVER": target.driver, "WAVE": str(target.wave_size), "THREADS": str(threads)}
+        launch = {"WAVE": str(target.wave_size), "THREADS": str(threads)}
         return launch | {"DISPATCH": self.as_scripts_see_it, "KERNEL": kernel}
 
     @cached_property

@@ -72,7 +72,8 @@ class GpuDriver(ABC):
                 image = ctypes.create_string_buffer(code)
                 self._modules[code] = self.library.query(self.NAMES["load"], image, kind=c_void_p), image
             module = c_void_p(self._modules[code][0])
-            return c_void_p(self.library.query(self.NAMES["function"], module, dispatch.name.encode(), kind=c_void_p))
+            symbol = (dispatch.symbol or dispatch.name).encode()
+            return c_void_p(self.library.query(self.NAMES["function"], module, symbol, kind=c_void_p))
 
     def allocate(self, length: int, stream: int) -> int:
         """In stream order, which a graph capture allows."""
