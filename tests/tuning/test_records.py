@@ -11,6 +11,8 @@ from wavesmith.bundle.quantization import Spec
 from wavesmith.dtypes import BF16
 from wavesmith.errors import SpecError
 from wavesmith.ops.elementwise.spec import spec_from
+from wavesmith.provider import Graph, Node, Provider, Tensor
+from wavesmith.records import keys
 from wavesmith.runtime.loading import read_bundle
 from wavesmith.schedules import Overrides, elementwise_schedule, gemm_table, quantize_schedule
 from wavesmith.targets import TARGETS
@@ -121,3 +123,16 @@ def test_a_gemm_record_serves_its_own_shape_with_any_epilogue():
     assert ("m40_n96_k128_32x32x64" in name, counters.workgroups) == (True, 6)
     table = gemm_table(GFX942, Overrides().with_records(KEPT))
     assert (40, 96, 128) not in {**table.exact("bf16", "nn"), **table.exact("f16", "nt")}
+
+
+def test_the_provider_launches_what_a_record_says(tmp_path, monkeypatch):
+    key = keys.of_elementwise(spec_from({"expr": "maximum(p, q) * q", "dtype": "i16"}))
+    records.write(tmp_path / "r.toml", [records.Record("gfx942", "elementwise", key, {"threads": 1024}, "estimated")])
+    monkeypatch.setenv(records.VARIABLE, str(tmp_path / "r.toml"))
+    device, tensor = ws.SimulatedDevice("gfx942"), Tensor("i16", (96,))
+    nodes = Node("maximum", ("a", "b"), "most"), Node("mul", ("most", "b"), "y")
+    arrays = dict(zip("aby", np.arange(288, dtype=np.int16).reshape(3, 96), strict=True))
+    plan = Provider(device).build(Graph({"a": tensor, "b": tensor}, nodes, {"y": tensor}))
+    plan.execute({name: array.ctypes.data for name, array in arrays.items()})
+    np.testing.assert_array_equal(arrays["y"], arrays["b"] ** 2)
+    assert device.launches[0][1].waves == 1024 // 64
