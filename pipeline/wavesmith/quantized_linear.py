@@ -85,10 +85,10 @@ def _layer(
     nested: bool,
     shape: tuple[int, ...],
     names: tuple[str, ...],
-    activation: str,
-    epilogue: str,
-    dtype: Any,
-    keyed: _Keyed | None,
+    activation: str = "",
+    epilogue: str = "",
+    dtype: Any = None,
+    keyed: _Keyed | None = None,
 ) -> tuple[_Layer, list[str]]:
     """Each shape has its own, so that the calls of a model's different layers are each like the one before."""
     if not all(isinstance(each, str) for each in (*names, activation, epilogue)):
@@ -99,7 +99,11 @@ def _layer(
     order = sorted(names, key=operand_order)
     check_format(weights, order)
     typer = _Typer(
-        weights, activation, epilogue, dtype and dtype_from(dtype), keyed.overrides if keyed else Overrides()
+        weights,
+        activation,
+        epilogue,
+        None if dtype is None else dtype_from(dtype),
+        keyed.overrides if keyed else Overrides(),
     )
     return _Layer("linear", weights, *shape, order, typer), order
 
@@ -111,18 +115,24 @@ def _prepare(
     activation: str | None = None,
     epilogue: str | None = None,
     operands: Mapping[str, Any] | None = None,
+    format: str | None = None,
     dtype: Any = None,
     schedule: Any = None,
     transform: Any = None,
     **usual: Any,
 ) -> tuple[_Layer, tuple[Any, ...]]:
+    if format:
+        raise ArgumentError(f"format= is for plain arrays of codes; these weights know that they are {q.format}")
     named, nested = named_operands("linear", usual, operands), q.nested_absmax is not None
     keyed = _Keyed(overrides_from(OP, schedule, transform)) if schedule is not None or transform else None
     layer, order = _layer(
         q.format, q.block_size, nested, q.shape, tuple(named), activation or "", epilogue or "", dtype, keyed
     )
-    values = (x, q.data, q.absmax, q.nested_absmax, q.nested_offset) if nested else (x, q.data, q.absmax)
-    return layer, (*values, *[named[name] for name in order]) if order else values
+    return layer, (x, *_arrays_of(q), *[named[name] for name in order])
+
+
+def _arrays_of(q: Quantized) -> tuple[Any, ...]:
+    return (q.data, q.absmax) if q.nested_absmax is None else (q.data, q.absmax, q.nested_absmax, q.nested_offset)
 
 
 def linear(
@@ -137,7 +147,11 @@ def linear(
     **options: Any,
 ) -> Any:
     """`x @ w.T` for the weights that `q` stands for. See docs/quantized-linear.md."""
-    layer, values = _prepare(x, q, bias=bias, **options)
+    if options:
+        layer, values = _prepare(x, q, bias=bias, **options)
+    else:  # a model makes this call hundreds of times a token, and the kernel takes microseconds
+        names, values = ((), (x, *_arrays_of(q))) if bias is None else (("bias",), (x, *_arrays_of(q), bias))
+        layer, _ = _layer(q.format, q.block_size, q.nested, q.shape, names)
     return layer(*values, out=out, device=device, stream=stream, launcher=launcher)
 
 

@@ -13,11 +13,11 @@ from wavesmith.ops.gemm.tiling import Tiling
 from wavesmith.ops.quantized_linear.fragments import fragment_for
 from wavesmith.ops.quantized_linear.shapes import CpuTask, FewRows, Shape, Tiles
 from wavesmith.ops.quantized_linear.spec import Spec
-from wavesmith.ops.quantized_linear.weights import WORD
+from wavesmith.ops.quantized_linear.weights import RUN, WORD
 from wavesmith.targets import Target
 
 _FMA_ROWS = 4  # more would not fit a lane's registers
-_TALLEST_F32_TILE, _WIDEST_TILE = 128, 256
+_WIDEST_TILE = 256  # with MAX_K, a workgroup's weights can be counted in 32 bits
 _CPU_STACK = 31 * 1024  # IREE allows a dispatch 32 KiB
 _TILE_KEYS = ("from", "tile_m", "tile_n", "tile_k", "waves_m", "waves_n", "stages")
 
@@ -128,11 +128,9 @@ class GpuSchedule:
         factor = Factor(spec.x, along_k=True)
         product = Product(factor, factor, k_multiple, is_regular=k_multiple != ANY_K)
         instruction = next(iter(instructions_for(product, target)))
-        m, n, k, *waves_and_stages = (tile[key] for key in _TILE_KEYS[1:])
-        if spec.x is F32:  # as many bytes of K, and fewer sums, because the operands take more registers
-            m, k = min(m, _TALLEST_F32_TILE), k // 2
-            n //= 2 if instruction == "fma" and m == _TALLEST_F32_TILE else 1
-        waves_m, waves_n, stages = waves_and_stages
+        m, n, k, waves_m, waves_n, stages = (tile[key] for key in _TILE_KEYS[1:])
+        if spec.x is F32:  # its operands take more LDS and registers, and more again with no matrix instruction
+            m, n, k = min(m, 128), min(n, 64 if instruction == "fma" else 128), max(k // 2, min(k, RUN))
         schedule = table.Schedule(
             instruction,
             m,

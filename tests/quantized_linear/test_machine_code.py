@@ -1,0 +1,66 @@
+"""What the default schedules' code must show, for a layer of Llama 8B."""
+
+import numpy as np
+import pytest
+
+import wavesmith as ws
+from building import GFX, OPTIONS, assembly_of
+from quantized_linear.support import exact_case
+from wavesmith.compiler.quantized_linear import compile_quantized_linear
+from wavesmith.isa.summary import summarize
+from wavesmith.ops.quantized_linear.spec import Spec
+from wavesmith.quantized_linear import schedule_for
+from wavesmith.runtime.loading import Kernels
+from wavesmith.schedules import Overrides
+from wavesmith.targets import TARGETS, find_target
+
+LLAMA = {"format": "nf4", "nested": True, "dtype": "bf16", "n": 14336, "k": 4096, "bias": True, "activation": "gelu"}
+
+
+def build(name, **entry):
+    spec, target = Spec.from_entry(LLAMA | entry), TARGETS[name]
+    schedule = schedule_for(target, Overrides())
+    bundle = compile_quantized_linear("layer", spec, target, schedule, None, OPTIONS, [spec.k_multiple])
+    return spec, bundle, summarize(assembly_of(bundle), target)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in ("gfx950", "cuda") else pytest.mark.full) for name in (*GFX, "cuda")],
+)
+def test_weights_go_from_wide_loads_to_matrix_instructions(name):
+    spec, bundle, kernels = build(name)
+    assert {kernel.partition("_")[0] for kernel in kernels} == {"rows", "tiles"}
+    for kernel, code in kernels.items():
+        assert not code.spills
+        assert not code.scratch_bytes
+        assert code.main_loop.has_matrix_instructions == (name != "gfx1030")
+        if kernel.startswith("rows"):  # the rest are the two parts of each nested scale
+            widths = code.main_loop.global_load_widths
+            assert widths.keys() == {16, 4, 1}
+            assert widths[1] == widths[4] < widths[16]
+    if name in ("cuda", "gfx1030"):
+        return
+    device = ws.SimulatedDevice(name, workgroups=(0,))
+    Kernels(bundle, device)["layer"](**exact_case(spec, (1, 4096), 128, np.random.default_rng(0))[0])
+    ((kernel, counters),) = device.launches
+    numbers = next(each.schedule for each in bundle.manifest.modules[0].dispatches if each.name == kernel)
+    weights = 4096 * 16 * numbers["fragments"] * (2 if name.startswith("gfx11") else 1)  # RDNA 3 decodes each twice
+    assert (counters.total_instructions - counters.instructions["wait"]) * device.target.wave_size < 4.5 * weights
+    if numbers["table_copies"] * 4 == device.target.lds_bank_bytes:
+        assert counters.lds_bank_conflicts < 0.2 * counters.lds_passes
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["gfx908", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201"])
+@pytest.mark.parametrize("entry", [{"dtype": "f32"}, {"dtype": "f16", "n": 32768, "block_size": 32}, {"k": 1}])
+def test_a_long_epilogue_does_not_spill(name, entry):
+    _, _, kernels = build(name, **entry, epilogue="tanh(product) * up + silu(gate) * other")
+    assert not any(code.spills or code.scratch_bytes for code in kernels.values())
+
+
+@pytest.mark.parametrize("level, shuffle", [("x86-64-v3", "vpshufb"), ("aarch64", "tbl")])
+def test_the_cpu_decodes_with_byte_shuffles(level, shuffle):
+    spec, target = Spec.from_entry(LLAMA), find_target(f"cpu:{level}")
+    bundle = compile_quantized_linear("layer", spec, target, schedule_for(target, Overrides()), None, OPTIONS, [128])
+    assert assembly_of(bundle).count(shuffle) >= 16

@@ -1,0 +1,100 @@
+"""Every kind of kernel gives the product with the dequantized weights, at awkward sizes."""
+
+import numpy as np
+import pytest
+
+from places import Place
+from quantized_linear.support import check_exact, check_real_weights
+from wavesmith.ops.quantized_linear.spec import Spec
+from wavesmith.targets import TARGETS
+
+# With few columns, these reach each kernel for few rows, several passes, and both tiles.
+ROWS = (1, 3, 5, 8, 9, 16, 17, 40, 555, 4100)
+
+
+def spec_of(format, nested, block, dtype, **entry):
+    return Spec.from_entry({"format": format, "nested": nested, "block_size": block, "dtype": dtype, **entry})
+
+
+def check_sizes(place, spec, k_multiple, columns=(1, 7, 16, 45, 131), rows=ROWS, **options):
+    """K is an odd number of `k_multiple`, so blocks and steps end inside rows wherever they can."""
+    random = np.random.default_rng(k_multiple)
+    for m in rows:
+        n, k = (
+            int(random.choice(columns)),
+            k_multiple * int(random.choice([1, 3, 5][: 2 if m > 1000 else 3] if m > 40 else [1, 3, 19, 37])),
+        )
+        check_exact(place, spec, (m, k), n, random, **options)
+    for m in (1, 16, rows[-2]):
+        check_exact(place, spec, (m, 3 * k_multiple), columns[-1], random, every_level=True, **options)
+        check_real_weights(place, spec, m, columns[-1], k_multiple * (5 if k_multiple > 1 else 201), random, **options)
+
+
+def _cases():
+    sample = [
+        ("nf4", True, 64, "bf16", 128),
+        ("fp4", False, 32, "f16", 32),
+        ("nf4", True, 4096, "f16", 64),
+        ("fp4", True, 128, "f32", 64),
+        ("nf4", True, 32, "bf16", 1),
+    ]
+    yield from sample
+    for i, (block, k_multiple) in enumerate([(32, 128), (64, 32), (64, 64), (256, 128), (64, 1), (1024, 1)]):
+        for j, dtype in enumerate(("bf16", "f16", "f32")):
+            yield pytest.param(
+                ("nf4", "fp4")[(i + j) % 2], j != i % 3, block, dtype, k_multiple, marks=pytest.mark.full
+            )
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("format, nested, block, dtype, k_multiple", list(_cases()))
+def test_formats_types_and_sizes(every_place, format, nested, block, dtype, k_multiple):
+    check_sizes(every_place, spec_of(format, nested, block, dtype), k_multiple)
+
+
+@pytest.mark.sampled
+def test_a_wide_layer_takes_several_fragments_a_wave(every_place):
+    spec, random = spec_of("nf4", True, 64, "bf16"), np.random.default_rng(0)
+    for m, k in ((1, 640), (7, 128), (21, 128)):
+        check_exact(every_place, spec, (m, k), 8203, random)
+
+
+def _other_chips():
+    """The default sample has the two whose instructions no main chip has."""
+    for chip, target in TARGETS.items():
+        if target.driver == "hip" and chip not in ("gfx942", "gfx950", "gfx1100", "gfx1201"):
+            yield pytest.param(chip, marks=() if chip in ("gfx908", "gfx1030") else pytest.mark.full)
+
+
+@pytest.mark.parametrize("chip", list(_other_chips()))
+def test_every_other_chip(chip):
+    check_sizes(Place(f"sim:{chip}"), spec_of("nf4", True, 64, "bf16"), 64, columns=(45,), rows=(1, 16, 555, 2100))
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("k", [192, pytest.param(77, marks=pytest.mark.full)])
+def test_an_epilogue_with_every_kind_of_operand(every_place, k):
+    entry = {
+        "bias": True,
+        "activation": "gelu",
+        "epilogue": "product * up + gate * shift",
+        "scalars": {"alpha": "float", "shift": "int"},
+        "types": {"bias": "f32", "gate": "i8"},
+        "broadcast": {"gate": "column"},
+        "out_dtype": "f32",
+    }
+    spec, random = spec_of("nf4", False, 64, "f16", **entry), np.random.default_rng(0)
+    for rows in ((2,), (3, 5), (2, 300), (4100,)):
+        check_exact(every_place, spec, (*rows, k), 13, random)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "chip, schedule",
+    [
+        ("gfx942", {"few_rows": 32, "table_copies": 4, "waves": 16, "nontemporal_loads": True}),
+        ("gfx1201", {"few_rows": 32, "table_copies": 8, "waves": 1, "order": "compiler"}),
+    ],
+)
+def test_other_numbers_give_the_same_result(chip, schedule):
+    check_sizes(Place(f"sim:{chip}"), spec_of("nf4", True, 64, "bf16"), 64, schedule=schedule)
