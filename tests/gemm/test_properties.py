@@ -9,8 +9,8 @@ from torch.nn import functional
 
 import wavesmith as ws
 from places import Place
-from products import LARGEST, SMALLEST, assert_same, exact, factors, integers, laid_out, run, target_of
-from wavesmith.bundle.gemm import LAYOUTS
+from products import LARGEST, SMALLEST, assert_same, exact, factors, integers, laid_out, one_tile, run, target_of
+from wavesmith.bundle.gemm import LAYOUTS, Facts, Size
 from wavesmith.targets import TARGETS
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "i8": torch.int8}
@@ -218,3 +218,29 @@ def test_lines_that_start_anywhere(every_place):
         )
         b = b if layout == "nn" else b.T
         assert_same(run(every_place, ws.matmul, a, b, tile=("f16", 2)), exact(a, b))
+
+
+def test_a_grid_too_large_for_one_launch_is_cut_up(monkeypatch):
+    assert not Facts("nn", tile_m=16, tile_n=64).fits_one_launch(Size(2**28, 4, 4))
+    monkeypatch.setattr(Facts, "fits_one_launch", lambda self, size: max(size.m, size.n) < 1024)
+    (a, b), bias, rows = factors(1030, 1040, 8, torch.float16), integers((1040,)), integers((1030, 1))
+    device, schedule = ws.SimulatedDevice("gfx942"), one_tile(TARGETS["gfx942"], "f16", 1)
+    assert_same(ws.matmul(a, b, bias=bias, c=rows, device=device, schedule=schedule), exact(a, b) + bias + rows)
+    assert len(device.launches) == 4
+
+
+def test_more_batches_than_a_grid_has_rows(real_place):
+    a, b = integers((70_000, 2, 4)), integers((70_000, 4, 4), seed=1)
+    assert_same(run(real_place, ws.matmul, a, b, tile=("f32", SMALLEST)), exact(a, b))
+
+
+@pytest.mark.parametrize("launcher", ["iree", "plan"])
+def test_both_launchers_take_host_and_device_arrays(real_place, launcher):
+    (a, b), bias, tile = factors(5, 70, 3000, torch.bfloat16, "nt"), integers((70,)), ("bf16", SMALLEST, {"split_k": 0})
+    options = {"bias": bias, "dtype": "f32", "alpha": 0.5}
+    if not real_place.is_gpu:
+        run(real_place, ws.matmul, a, b, **options, tile=tile)
+    real_place.require_gpu()
+    wanted, schedule = exact(a, b) / 2 + bias, one_tile(target_of(real_place), *tile[:2], **tile[2])
+    assert_same(run(real_place, ws.matmul, a, b, **options, launcher=launcher, tile=tile), wanted)
+    assert_same(ws.matmul(a, b, **options, launcher=launcher, schedule=schedule, device=real_place.name), wanted)

@@ -81,6 +81,10 @@ class Facts(msgspec.Struct, frozen=True):
     def tiles(self, size: Size) -> int:
         return -(-size.m // self.tile_m) * -(-size.n // self.tile_n) * size.batches
 
+    def fits_one_launch(self, size: Size) -> bool:
+        """HIP counts a grid's threads in 32 bits, and a workgroup may have 2^10."""
+        return self.tiles(size) < 2**22 * size.batches and (self.split_k == 1 or size.m * size.n < 2**31)
+
     def k_step(self, size: Size, compute_units: int) -> int:
         """The length of each part of K but the last: whole tiles, and by default at least four of them."""
         slabs = max(1, -(-size.k // self.tile_k))

@@ -1,6 +1,6 @@
 """Turn a call of a matrix product into launches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -50,6 +50,15 @@ def frame_of(op: str, mx: str, names: Sequence[str], given: Sequence[Given]) -> 
     return Frame(op, names, [each for each in factors if isinstance(each, View)], mx)
 
 
+def _launches(typed: Typed, target: Target, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Code]]:
+    for batch in batches:
+        code = typed.choose(target, batch)
+        if target.driver == "cpu" or Facts.of(code.variant.guard).fits_one_launch(batch.size):
+            yield batch, code
+        else:
+            yield from _launches(typed, target, batch.halves())
+
+
 def plan_invocations(
     typed: Typed, target: Target, names: Sequence[str], views: Sequence[View]
 ) -> tuple[list[Invocation], int]:
@@ -57,8 +66,10 @@ def plan_invocations(
     scalar_types = [DTYPES[each.dtype] for each in typed.inputs if each.is_scalar]
     scalars = [Scalar(slot, dtype) for slot, dtype in enumerate(scalar_types)]
     invocations, most_partial_sums = [], 0
-    for batch in typed.frame.batches(names, views, typed.roles) if views[-1].size else ():
-        code, size, buffers = typed.choose(target, batch), batch.size, []
+    for batch, code in _launches(
+        typed, target, typed.frame.batches(names, views, typed.roles) if views[-1].size else ()
+    ):
+        size, buffers = batch.size, []
         for slot, (array, view) in enumerate(zip(batch.arrays, views, strict=True)):
             carrier, binding = DTYPES["i8" if view.dtype.size == 1 else view.dtype.mlir], array.binding
             buffers.append(Buffer(slot, binding.shift, carrier, (binding.length,), binding.lead * carrier.size))

@@ -12,6 +12,7 @@ from wavesmith.runtime.views import View
 from wavesmith.targets import Target
 
 _MAX_BATCHES = 2**16 - 64  # in one launch; a multiple of 64 keeps later launches aligned like the first
+_CUT_AT = 512
 _REACH = 2**31 - 2**13  # bytes that a lane's offset can span inside a tile
 
 
@@ -184,6 +185,21 @@ class Batch:
         ):
             return False
         return all(array.allows_wide_loads(facts) for array in self.arrays[:2])
+
+    def halves(self) -> Iterator["Batch"]:
+        """Cut across the longer of M and N, where the second half stays aligned like the first."""
+        cuts_n = self.size.n > self.size.m
+        whole = self.size[cuts_n]
+        middle = whole // 2 // _CUT_AT * _CUT_AT
+        for start, length in ((0, middle), (middle, whole - middle)):
+            arrays = list(self.arrays)
+            for i, array in enumerate(arrays):
+                is_factor = array.role in ("a", "b", "scale")
+                if not is_factor or i % 2 == cuts_n:
+                    axis = 1 if is_factor else 1 + cuts_n
+                    batches, rows, columns = (length if each == axis else array.shape[each] for each in range(3))
+                    arrays[i] = Placed(array.role, (batches, rows, columns), array.operand.moved(axis, start))
+            yield Batch(self.size._replace(**{"mn"[cuts_n]: length}), tuple(arrays))
 
     def words(self, facts: Facts) -> list[int]:
         """Each array's offset and open strides."""
