@@ -34,7 +34,9 @@ class Tile:
     def __str__(self):
         schedule, words = self.schedule, (each for each in self.entry.values() if isinstance(each, str))
         tile = f"{schedule.tile_m}x{schedule.tile_n}x{schedule.tile_k}" + "s" * (schedule.split_k != 1)
-        return "-".join([self.target, tile, self.layout, *words, "mnk" if self.sizes[0] else "nk" if self.sizes[1] else "open"])
+        return "-".join(
+            [self.target, tile, self.layout, *words, "mnk" if self.sizes[0] else "nk" if self.sizes[1] else "open"]
+        )
 
     @cached_property
     def spec(self):

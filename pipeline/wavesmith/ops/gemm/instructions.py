@@ -53,6 +53,11 @@ class Instruction:
         count = self.m * self.step_bytes // self.target.wave_size // 4
         return count, count
 
+    @property
+    def reads_far_rows(self) -> bool:
+        """Whether lanes that share a pass through LDS's banks read rows 8 apart."""
+        return False
+
     def transposed_swizzle(self, width: int) -> Swizzle | None:
         """For a tile whose rows run along M or N. None if such a tile cannot be read."""
         return None
@@ -118,7 +123,8 @@ class Mfma(Instruction):
     def transposed_swizzle(self, width: int) -> Swizzle | None:
         if not self.target.transposes_in_lds or self.product.a.dtype.size != 2:
             return None
-        return ((1, 1, 2), (3, 1, 1))  # half a wave reads rows 0-3 and 8-11, or twice as much of rows 0-3
+        # Half a wave reads rows 0-3 and 8-11, or twice as much of rows 0-3.
+        return {32: ((3, 1, 3),), 64: ((3, 1, 1),)}.get(width, ((1, 1, 2), (3, 1, 1)))
 
     def read(self, code: Emitter, locate: Locate, lane: Value, is_b: bool, along_k: bool) -> Registers:
         group, outer = divide(lane, self.m)
@@ -179,6 +185,10 @@ class Wmma(Instruction):
     @property
     def fragment_registers(self) -> tuple[int, int]:
         return (8, 8) if self._is_doubled else (4, 4)
+
+    @property
+    def reads_far_rows(self) -> bool:
+        return self._is_doubled
 
     def read(self, code: Emitter, locate: Locate, lane: Value, is_b: bool, along_k: bool) -> Registers:
         half, outer = divide(lane, 16)
@@ -260,6 +270,10 @@ class Fma(Instruction):
     @property
     def fragment_registers(self) -> tuple[int, int]:
         return 4, 4 * self.piece
+
+    @property
+    def reads_far_rows(self) -> bool:
+        return self.target.driver == "hip"
 
     def zero(self, code: Emitter) -> Registers:
         return [code.zeros(self.product.sums.mlir)] * self.piece

@@ -7,7 +7,7 @@ from functools import cached_property
 from wavesmith.bundle.gemm import MX_BLOCK
 from wavesmith.errors import SpecError, suggest
 from wavesmith.ops.gemm.instructions import Instruction, instructions_for
-from wavesmith.ops.gemm.lds import Image, spread_rows
+from wavesmith.ops.gemm.lds import Image, spread_far_rows, spread_rows, spread_turned_rows
 from wavesmith.ops.gemm.order import letters_of
 from wavesmith.ops.gemm.product import CHUNK, Factor, Product
 from wavesmith.ops.gemm.table import Schedule
@@ -103,8 +103,10 @@ class Tiling:
             swizzle = self.instruction.transposed_swizzle(width) or ()
             return Image(start, self.depth, row_bytes, width, swizzle * self.schedule.swizzle, along_k=False)
         swizzle = spread_rows(self.depth_bytes, self.target.lds_bank_bytes)
-        if is_turned:  # four neighbouring lanes write rows that lie a chunk's elements apart
-            swizzle += ((factor.per_chunk.bit_length() - 1, 2, 1),)
+        if self.instruction.reads_far_rows:
+            swizzle = spread_far_rows(swizzle)
+        if is_turned:
+            swizzle = spread_turned_rows(swizzle, self.depth_bytes, factor.per_chunk)
         return Image(start, size, self.depth_bytes, self.depth_bytes, swizzle * self.schedule.swizzle)
 
     @property
