@@ -55,7 +55,7 @@ class Instruction:
 
     @property
     def reads_far_rows(self) -> bool:
-        """Whether lanes that share a pass through LDS's banks read rows 8 apart."""
+        """Whether lanes that share a pass through LDS's banks read rows 8 or more apart."""
         return False
 
     def transposed_swizzle(self, width: int) -> Swizzle | None:
@@ -70,6 +70,10 @@ class Instruction:
 
     def multiply(self, code: Emitter, a: Registers, b: Registers, sums: Registers) -> Registers:
         raise NotImplementedError
+
+    def settle(self, code: Emitter, sums: Registers) -> Registers:
+        """A fragment's sums, once the main loop has ended."""
+        return sums
 
     def first_sum(self, lane: Value) -> tuple[Value, Value]:
         """The row and column in a fragment where a lane's first piece starts."""
@@ -120,6 +124,10 @@ class Mfma(Instruction):
     def pitch(self) -> int:
         return self.groups * self.piece
 
+    @property
+    def reads_far_rows(self) -> bool:
+        return self.m == 32 and not self.target.transposes_in_lds
+
     def transposed_swizzle(self, width: int) -> Swizzle | None:
         if not self.target.transposes_in_lds or self.product.a.dtype.size != 2:
             return None
@@ -151,6 +159,14 @@ class Mfma(Instruction):
         for pair in zip(_split(code, b[0], byte_count, operand), _split(code, a[0], byte_count, operand), strict=True):
             total = code.call(op, [*pair, total], total.type, ", 0, 0, none")
         return [total]
+
+    def settle(self, code: Emitter, sums: Registers) -> Registers:
+        """On CDNA 1, LLVM crashes on sums that stay in accumulator registers through an epilogue's branches."""
+        if not self.target.generation or self.target.generation.name != "CDNA 1":
+            return sums
+        (total,) = sums
+        copy = f'llvm.inline_asm has_side_effects "", "=v,0" {total.name} : ({total.type}) -> {total.type}'
+        return [code.fresh(copy, total.type)]
 
 
 class ScaledMfma(Mfma):

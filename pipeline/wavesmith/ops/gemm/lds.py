@@ -79,7 +79,7 @@ def _with_bits(swizzle: Swizzle, row_bit: int, chunk_bits: int) -> Swizzle:
 
 
 def spread_far_rows(swizzle: Swizzle) -> Swizzle:
-    """For reads in which lanes that share a pass take rows 8 apart, where others take rows 4 apart."""
+    """For reads in which lanes that share a pass take rows far apart: 8 rows then move a chunk as 4 do."""
     return _with_bits(swizzle, 3, _chunk_bits(swizzle, 2))
 
 

@@ -38,7 +38,8 @@ class MainLoop:
 
     def run(self) -> Groups:
         """A wave's sums, a fragment at a time, row by row."""
-        return self._pipelined() if self.tiling.product.is_regular else self._gathered()
+        sums = self._pipelined() if self.tiling.product.is_regular else self._gathered()
+        return [self.tiling.instruction.settle(self.code, fragment) for fragment in sums]
 
     def _gathered(self) -> Groups:
         def turn(slab: Value, sums: Groups) -> Groups:
