@@ -8,6 +8,7 @@ import torch
 import wavesmith as ws
 from products import assert_same, exact, factors, integers
 from wavesmith.bundle.gemm import Facts, Size, best_fit
+from wavesmith.cli import main
 from wavesmith.compiler import iree
 from wavesmith.families import gemm
 from wavesmith.ops.gemm.spec import spec_from
@@ -49,7 +50,7 @@ def test_each_call_takes_the_first_variant_that_fits(layer, monkeypatch):
     for (a, b), variant in (
         (factors(96, 64, 4096, torch.float16, "nt"), "nt_m96_n64_k4096_96x32x64"),
         (factors(3, 64, 4096, torch.float16, "nt"), "nt_n64_k4096_16x64x128_split"),
-        (factors(30, 50, 64, torch.float16, "nt"), "nt_16x64x128"),
+        (factors(30, 50, 64, torch.float16, "nt"), "nt_64x64x64"),
         ((odd, odd.T), "nt_64x64x64_unaligned"),
         ((strided, strided.T), "any_16x64x128"),
         (factors(30, 50, 64, torch.float16, "tn"), "any_16x64x128"),
@@ -62,6 +63,15 @@ def test_each_call_takes_the_first_variant_that_fits(layer, monkeypatch):
         kernel(x, x, x.float())
     with pytest.raises(ws.ArgumentError, match="takes an array of f16 for x, but got an array of f32"):
         kernel(x.float(), x, x[0].float())
+
+
+def test_one_vmfb_holds_every_variant(tmp_path):
+    (tmp_path / "k.toml").write_text('[kernels.layer]\nop = "linear"\ndtype = "i8"\n')
+    assert main(["compile", str(tmp_path / "k.toml"), "-t", "gfx1201", "-o", str(tmp_path / "k.vmfb")]) == 0
+    device = ws.SimulatedDevice("gfx1201")
+    a, b = factors(3, 40, 8192, torch.int8, "nt")
+    assert_same(ws.load(tmp_path / "k.vmfb", device)["layer"](a, b.T), exact(a, b))
+    assert len(device.launches) == 2
 
 
 def test_no_size_compiles_again(monkeypatch):

@@ -63,7 +63,7 @@ def run(options: argparse.Namespace) -> None:
     _check_destination(options, entries, len(jobs))
     iree.require_compiler()
 
-    compiler_options = iree.Options(options.timeout, options.keep_ir)
+    compiler_options = iree.Options(options.timeout, options.keep_ir, bool(options.output) and _is_vmfb(options.output))
     bundles = _compile_all(jobs, compiler_options, options.jobs, options.quiet)
     for (entry, target, chosen), bundle in zip(jobs, bundles, strict=True):
         if options.cache and entry.recipe.cache_path:

@@ -2,12 +2,9 @@
 
 import argparse
 import json
-import shlex
-from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
 
-from wavesmith.cli.text import table
+from wavesmith.cli.text import spelled, table
 from wavesmith.schedules import FAMILIES, Overrides, numbers_for
 from wavesmith.targets import TARGETS, find_target
 
@@ -32,18 +29,7 @@ def run(options: argparse.Namespace) -> None:
     for target, by_family in zip(targets if options.names else (), schedules, strict=False):
         for family, numbers in by_family.items():
             lists = {name: entries for name, entries in numbers.items() if isinstance(entries, list)}
-            print(f"{target.name} {family}: {_spelled({k: v for k, v in numbers.items() if k not in lists})}")
+            print(f"{target.name} {family}: {spelled({k: v for k, v in numbers.items() if k not in lists})}")
             for name, entries in lists.items():
                 for entry in entries:
-                    print(f"  {name}: {_spelled(entry)}")
-
-
-def _spelled(numbers: Mapping[str, Any]) -> str:
-    """As --set would take them."""
-
-    def word(value: Any) -> str:
-        if isinstance(value, list):
-            return ",".join(value)
-        return shlex.quote(value) if isinstance(value, str) else str(value).lower()
-
-    return " ".join(f"{name}={word(value)}" for name, value in numbers.items())
+                    print(f"  {name}: {spelled(entry)}")

@@ -1,6 +1,8 @@
 """Read NAME=VALUE options, and print tables."""
 
-from collections.abc import Iterable, Sequence
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from wavesmith.errors import SpecError
 
@@ -29,6 +31,17 @@ def literal(text: str) -> bool | int | float | str:
         except ValueError:
             continue
     return text
+
+
+def spelled(numbers: Mapping[str, Any]) -> str:
+    """As --set would take them."""
+
+    def word(value: Any) -> str:
+        if isinstance(value, list):
+            return ",".join(value)
+        return shlex.quote(value) if isinstance(value, str) else str(value).lower()
+
+    return " ".join(f"{name}={word(value)}" for name, value in numbers.items())
 
 
 def table(rows: Sequence[Sequence[object]], indent: str = "") -> str:

@@ -1,12 +1,12 @@
 """Compile a matrix product's variants for one target."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import structs
 
-from wavesmith.bundle.manifest import Bundle, Kernel, merge
+from wavesmith.bundle.manifest import Bundle, FactGuard, Kernel, merge
 from wavesmith.compiler import iree
 from wavesmith.compiler.module import Assignment, Source, compile_module
 from wavesmith.errors import CompileError, SpecError
@@ -21,20 +21,22 @@ from wavesmith.targets import Target
 def compile_gemm(
     name: str, spec: Spec, target: Target, variants: Sequence[Variant], script: Script | None, options: iree.Options
 ) -> Bundle:
-    """Each variant is a module of its own, so that they compile side by side."""
+    """Each variant is a module of its own, so that they compile side by side, unless one vmfb must hold them all."""
 
-    def build(variant: Variant) -> Bundle:
-        payload = Payload(variant.name, spec, variant.facts, target)
-        shipped = shipped_script("gemm")
+    def build(group: Sequence[Variant]) -> Bundle:
+        payloads = [Payload(variant.name, spec, variant.facts, target) for variant in group]
         assignments = [
             Assignment(
-                each.name, script or shipped, ScheduledDispatch(payload, each, variant.schedule, variant.is_chosen)
+                each.name,
+                script or shipped_script("gemm"),
+                ScheduledDispatch(payload, each, variant.schedule, variant.is_chosen),
             )
+            for variant, payload in zip(group, payloads, strict=True)
             for each in payload.dispatches
         ]
-        source = Source(f"the payload of {name}", payload.text().encode())
+        source = Source(f"the payload of {name}", "\n".join(payload.text() for payload in payloads).encode())
         try:
-            compiled = compile_module(f"{name}.{target.name}.{variant.name}", source, target, assignments, options)
+            compiled = compile_module(f"{name}.{target.name}.{group[0].name}", source, target, assignments, options)
         except CompileError as error:
             # IREE drops an input that nothing uses before the script can hand it to the tile program.
             if "mismatch between number of function arguments" not in str(error):
@@ -42,11 +44,16 @@ def compile_gemm(
             raise SpecError(
                 f"the epilogue {spec.epilogue.text!r} does not depend on one of its operands; leave that one out"
             ) from None
-        facts, numbers = variant.facts, compiled.module.dispatches[0].schedule
-        if target.driver != "cpu" and numbers:  # a tile that spilled has been made smaller
-            facts = structs.replace(facts, tile_m=numbers["tile_m"], tile_n=numbers["tile_n"])
-        stored = tuple(compiled.variants({variant.name: facts.guard}))
-        return compiled.bundle([Kernel(name, "gemm", spec.definition(), *spec.signature(), stored)])
+        taken = {dispatch.name: dispatch.schedule for dispatch in compiled.module.dispatches}
+        stored = compiled.variants({each.name: _guard(each, taken[each.name], target) for each in group})
+        return compiled.bundle([Kernel(name, "gemm", spec.definition(), *spec.signature(), tuple(stored))])
 
+    distinct = list({variant.name: variant for variant in variants}.values())
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return merge(list(pool.map(build, {variant.name: variant for variant in variants}.values())))
+        return merge(list(pool.map(build, [distinct] if options.is_one_module else [[each] for each in distinct])))
+
+
+def _guard(variant: Variant, taken: Mapping[str, int | bool | str], target: Target) -> FactGuard:
+    """With the tile that it got: one that spilled has been made smaller."""
+    sides = {name: taken[name] for name in ("tile_m", "tile_n") if taken and target.driver != "cpu"}
+    return structs.replace(variant.facts, **sides).guard

@@ -37,6 +37,7 @@ _AMD_FLAGS = ("--disable-lsr",)
 class Options:
     timeout: float = 300  # seconds for each run of the compiler
     keep_ir: Path | None = None
+    is_one_module: bool = False  # all of a kernel's variants must share one vmfb
 
 
 def find_compiler() -> Path | None:

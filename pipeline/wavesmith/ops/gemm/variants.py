@@ -109,7 +109,7 @@ def bundled_variants(spec: Spec, target: Target, table: GemmTable) -> list[Varia
         if spec.n:  # other sizes get one tile
             tiles = table.general(spec.type_name, layout)
             variants.append(
-                variant_of(spec, target, replace(tiles[len(tiles) // 2], split_k=1), layout, is_chosen=False)
+                variant_of(spec, target, replace(tiles[(len(tiles) - 1) // 2], split_k=1), layout, is_chosen=False)
             )
         variants += unaligned_variants(spec, target, table, layout)
     return [*variants, any_view_variant(spec, target, table)]
