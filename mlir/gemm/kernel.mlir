@@ -7,7 +7,8 @@
 //# set workload = ["m", "n", "batches"] + ["parts"] * is_split
 
 //# for dispatch in dispatches
-stream.executable private @${dispatch.name}_code {
+// The attribute keeps IREE from merging variants that only their schedules tell apart.
+stream.executable private @${dispatch.name}_code attributes {wavesmith.variant = "${dispatch.name}"} {
   stream.executable.export public @${dispatch.name} workgroups(%${workload | join(": index, %")}: index) -> (index, index, index) {
     %x, %y, %z = iree_tensor_ext.dispatch.workgroup_count_from_slice(%${workload | join(", %")})
     stream.return %x, %y, %z : index, index, index
