@@ -31,7 +31,8 @@ def note_views(spec: Spec, rank: int, access: Sequence[Access]) -> None:
 
 def note(table: dict[str, Any]) -> None:
     """An entry that this run could do without, but the same run elsewhere may need."""
-    _noted.append(table)
+    if table not in _noted:
+        _noted.append(table)
 
 
 def also(obtain: Callable[[], object]) -> None:

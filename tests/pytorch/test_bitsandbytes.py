@@ -10,7 +10,7 @@ import torch
 from bitsandbytes import functional
 
 import wavesmith as ws
-from hosting import fill_cache, fresh_dynamo, torch_device  # noqa: F401
+from hosting import fill_cache, fresh_dynamo, small_integers, torch_device  # noqa: F401
 from wavesmith import bitsandbytes as backend
 from wavesmith_hooks import on_bitsandbytes_import
 
@@ -61,6 +61,20 @@ def test_a_4_bit_layer_gives_its_dequantized_product(place, nested):
     product = functional.gemv_4bit(row, layer.weight.data.t(), state=state)
     torch.testing.assert_close(product.float(), row.float() @ weight.T, **close)
     assert backend.calls["gemm_4bit"] == backend.calls["gemv_4bit"] == 1
+
+
+@torch.no_grad()
+def test_layers_of_one_shape_keep_their_own_weights_and_views(real_place):
+    backend.enable()
+    for start in (0, 0, 8):
+        x = real_place.put(small_integers(4, 256).bfloat16())[:, start : start + 128]
+        weight = real_place.put(small_integers(48, 128).sign().bfloat16())  # NF4 holds these exactly
+        bias = real_place.put(small_integers(48).bfloat16())
+        found = bnb.matmul_4bit(x, *functional.quantize_4bit(weight, quant_type="nf4"), bias=bias)
+        assert torch.equal(found, (x.float() @ weight.float().T + bias).bfloat16())
+    packed, state = functional.quantize_4bit(weight, quant_type="nf4")
+    with pytest.raises(ws.ArgumentError, match="need 3072 u8"):
+        bnb.matmul_4bit(x, packed[:-64], state, bias=bias)
 
 
 def test_a_call_that_we_cannot_take_goes_back_with_a_warning():

@@ -39,7 +39,7 @@ def test_compare_reports_agreement_speed_and_what_was_taken(tiny, tmp_path, caps
 
 
 def test_compare_fails_when_the_outputs_differ(tiny, capsys, monkeypatch):
-    monkeypatch.setitem(bitsandbytes._OPS, "gemm_4bit", lambda device, x, *rest, **named: x * 0)
+    monkeypatch.setitem(bitsandbytes.ops.BY_NAME, "gemm_4bit", lambda device, x, *rest, **named: x * 0)
     assert main(["compare", tiny, "--nf4", "--tokens", "1"]) == 1
     assert "DO NOT AGREE" in capsys.readouterr().out
 
