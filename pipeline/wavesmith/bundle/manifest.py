@@ -25,6 +25,7 @@ class Parameter(Struct, frozen=True, omit_defaults=True):
     result: int | None = None  # a program writes this result into this argument
     reads: tuple[str, ...] = ()  # the inputs that an elementwise result is computed from
     is_updated: bool = False  # a program changes this argument in place, and does not return it
+    is_overwritten: bool = False  # IREE reuses its memory though the program does not ask to, so it takes a copy
 
 
 class ViewGuard(Struct, frozen=True, tag="views"):

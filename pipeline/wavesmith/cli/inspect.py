@@ -148,7 +148,10 @@ def _as_text(kernel: Kernel, report: dict[str, Any]) -> str:
             [target, "loads", "stores", "before wait", "wave", "vgprs", "sgprs", "LDS", "spills", "waves/SIMD"]
         ]
         for name, each in dispatches.items():
-            numbers = " ".join(f"{number}={value}".lower() for number, value in each["schedule"].items())
+            numbers = " ".join(
+                f"{number}={json.dumps(value) if isinstance(value, bool) or ' ' in str(value) else value}"
+                for number, value in each["schedule"].items()
+            )
             kept = f"IREE's own schedule, because {each['reason']}" if each["reason"] else ""
             by_schedule.setdefault(kept or f"{each['script'] or 'written by hand'} {numbers}".strip(), []).append(name)
             resources = (

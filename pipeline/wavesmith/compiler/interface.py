@@ -1,7 +1,7 @@
 """Read what a user's program takes, returns and loads, whichever front end wrote it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from msgspec import structs
@@ -15,6 +15,7 @@ from wavesmith.compiler.sizes import Sizes
 from wavesmith.errors import CompileError
 
 _NAMED = re.compile(r'#(?:flow|stream)\.parameter\.named<(?:(".*?")::)?(".*?")[,>].* (tensor<.*>)$')
+_WRITES = 2  # a bit of a dispatch's access to a resource
 _TWIN = "$async"  # IREE gives a torch-dialect function's body to a second function, which takes two fences more
 
 
@@ -28,20 +29,46 @@ class Signature:
 
 
 def signatures(source: Source, written: ir.Operation, dispatched: ir.Operation) -> dict[str, Signature]:
-    """By function. `written` is the program after IREE's input stage, and `dispatched` any later stage."""
+    """By function. `written` is the program after IREE's input stage, and `dispatched` after its streams."""
     functions = {ir.symbol(op): op for op in ir.children(written) if op.name in ("func.func", "util.func")}
-    found = {}
-    for op in (op for op in ir.children(dispatched) if op.name == "util.func"):
-        name = ir.symbol(op)
+    lowered, found = {ir.symbol(op): op for op in ir.children(dispatched) if op.name == "util.func"}, {}
+    for name, op in lowered.items():
         if "iree.reflection" in op.attributes and "iree.abi.declaration" in op.attributes["iree.reflection"]:
             declared = read_declaration(name, op.attributes["iree.reflection"]["iree.abi.declaration"].value)
             arguments, returned = functions[name].regions[0].blocks[0].arguments, ir.children(functions[name])[-1]
             found[name] = _named(functions[name], *declared, list(arguments), list(returned.operands))
         elif name + _TWIN in functions:
             found[name] = _from_torch(source, name, functions[name + _TWIN])
+        if name in found:
+            written_to = _written_arguments(lowered.get(name + _TWIN, op))
+            inputs = [
+                structs.replace(each, is_overwritten=n in written_to and each.result is None and not each.is_updated)
+                for n, each in enumerate(found[name].inputs)
+            ]
+            found[name] = replace(found[name], inputs=tuple(inputs))
     if not found:
         raise CompileError(f"{source.label} has no public func.func to call")
     return found
+
+
+def _written_arguments(function: ir.Operation) -> set[int]:
+    positions = {argument: number for number, argument in enumerate(function.regions[0].blocks[0].arguments)}
+    written = []
+    for op in ir.walk(function):
+        resources = [each for each in op.operands if str(each.type).startswith("!stream.resource")]
+        if op.name in ("stream.tensor.import", "stream.resource.subview", "stream.timepoint.await"):
+            positions |= {
+                new: positions[old] for old, new in zip(op.operands, op.results, strict=False) if old in positions
+            }
+        elif op.name == "stream.cmd.execute":
+            inside = zip(resources, op.regions[0].blocks[0].arguments, strict=True)
+            positions |= {new: positions[old] for old, new in inside if old in positions}
+        elif op.name == "stream.cmd.dispatch":
+            accesses = zip(resources, op.attributes["resource_accesses"], strict=True)
+            written += [resource for resource, access in accesses if access.value & _WRITES]
+        elif op.name in ("stream.cmd.copy", "stream.cmd.fill"):
+            written.append(resources[-1])
+    return {positions[resource] for resource in written if resource in positions}
 
 
 def _from_torch(source: Source, name: str, twin: ir.Operation) -> Signature:

@@ -203,9 +203,9 @@ def _compare(parameter: Parameter, result: Any, wanted: Any, nudged: Any, tolera
         # the last bit of its inputs may magnify its own rounding as much.
         finite = np.isfinite(wanted) & np.isfinite(nudged)
         scale = np.abs(wanted[finite]).mean() if finite.any() else 0
-        noise = np.abs(wanted[finite] - nudged[finite]).mean() if finite.any() else 0
+        noise = np.quantile(np.abs(wanted[finite] - nudged[finite]), 0.99) if finite.any() else 0
         tolerance = max(tolerance, float(ml_dtypes.finfo(dtype.numpy).eps))
-        agrees = np.isclose(result, wanted, tolerance, tolerance * scale + 4 * noise, equal_nan=True)
+        agrees = np.isclose(result, wanted, tolerance, tolerance * scale + 2 * noise, equal_nan=True)
     else:
         agrees = result == wanted
     if not agrees.all():

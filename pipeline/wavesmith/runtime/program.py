@@ -167,10 +167,10 @@ class _Call:
         is_written = parameter.result is not None or parameter.is_updated
         if is_written:
             check_output(parameter.name, view, view.shape)
-        if not self._is_plain(array):
+        if parameter.is_overwritten or not self._is_plain(array):
             array = self._empty(view.dtype, view.shape)
             self._adapter.assign(array, self._values[parameter.name], self._given_stream)
-        slot = self._add(parameter.name, array, "updated" if is_written else "input")
+        slot = self._add(parameter.name, array, "updated" if is_written or parameter.is_overwritten else "input")
         return Buffer(slot, 0, view.dtype, view.shape)
 
     def run(self, code: Code, launcher: Any, sizes: dict[str, int]) -> list[Any]:

@@ -72,12 +72,21 @@ def assign(label: str, dispatches: Sequence[Dispatch], target: Target, overrides
         for each in dispatches
     ]
     for named in sorted(overrides.dispatch_labels):
-        meant = [each for each in assignments if named in (each.name, *labels_of(each.name))]
-        if not any(each.script for each in meant):
-            raise SpecError(f"{meant[0].name} takes no numbers: it keeps IREE's schedule, because {meant[0].reason}")
+        _check_takes_numbers(
+            [each for each in assignments if named in (each.name, *labels_of(each.name))], named, overrides
+        )
     if overrides.script and not any(each.script == overrides.script for each in assignments):
         raise CompileError(f"{overrides.script.label} matched nothing: {label} has no plain elementwise dispatch")
     return assignments
+
+
+def _check_takes_numbers(meant: Sequence[Assignment], label: str, overrides: Overrides) -> None:
+    if not any(each.script for each in meant):
+        raise SpecError(f"{meant[0].name} takes no numbers: it keeps IREE's schedule, because {meant[0].reason}")
+    known = {number for each in meant if each.scheduled for number in each.scheduled.numbers()}
+    given = [name.rpartition(":") for table in overrides.tables for numbers in table.values() for name in numbers]
+    for number in (number for own, _, number in given if own == label and number not in known):
+        raise SpecError(f"{number} is not a number of {meant[0].name}; {suggest(number, sorted(known))}")
 
 
 def _assign(dispatch: Dispatch, target: Target, overrides: Overrides) -> Assignment:

@@ -27,7 +27,7 @@ from wavesmith.ops.gemm.variants import Variant, variant_of
 from wavesmith.ops.templates import render
 from wavesmith.targets import Target
 
-USUAL_SIZE = 2048  # one tile serves every call, and is chosen as if each dynamic M, N or K were this
+USUAL_SIZE = 4096  # one tile serves every call, and is chosen as if each dynamic M, N or K were this
 _USUAL_BATCHES = 8
 _MOST_BATCHES = 2**16 - 1  # the second side of a grid
 _REACH = 2**31 - 2**13  # bytes that a lane's offset can span inside a tile

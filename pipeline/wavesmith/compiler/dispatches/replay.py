@@ -1,5 +1,7 @@
 """Compute some elements of a dispatch's results, by following its tensors back to the memory that they came from."""
 
+import ast
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,6 +23,7 @@ from wavesmith.compiler.dispatches.source import (
 
 Indices = Sequence[Value]
 _KEEP_RAMPS = {f"arith.{name}" for name in ("addi", "subi", "muli", "divui", "divsi", "remui", "remsi")}
+_AFFINE = {ast.Add: "addi", ast.Sub: "subi", ast.Mult: "muli"}
 _WIDE = ("index", "i64")
 
 
@@ -112,7 +115,7 @@ class Replay:
         for argument, operand, axes in zip(body.arguments, op.operands, ir.loops_of(op) or (), strict=False):
             if not any(argument.uses):
                 continue
-            indices = [loops[axis] if isinstance(axis, int) else self._affine(axis, loops) for axis in axes]
+            indices = [loops[axis] if isinstance(axis, int) else self._affine(_parsed(axis), loops) for axis in axes]
             known[argument] = self.element(operand, indices, once and moving <= set(axes))
 
         def value_of(operand: Any) -> Value:
@@ -132,10 +135,17 @@ class Replay:
                 )
         return list(map(value_of, ending.operands))
 
-    def _affine(self, expression: str, loops: list[Value]) -> Value:
-        if expression.isdigit():
-            return self.block.number(int(expression))
-        raise LeftToIree(f"it reads an array at {expression}")
+    def _affine(self, term: ast.expr, loops: list[Value]) -> Value:
+        match term:
+            case ast.Constant(int(number)):
+                return self.block.number(number)
+            case ast.Name(name) if name.startswith("d"):
+                return loops[int(name[1:])]
+            case ast.UnaryOp(ast.USub(), operand):
+                return self.block.multiply(self._affine(operand, loops), -1)
+            case ast.BinOp(left, op, right) if type(op) in _AFFINE:
+                return self.block.integer(_AFFINE[type(op)], self._affine(left, loops), self._affine(right, loops))
+        raise LeftToIree("it divides an index in an indexing map")
 
     def _apply(self, op: Any, operands: list[Value]) -> Value:
         block, element = self.block, element_of(op.results[0])
@@ -240,6 +250,11 @@ class Replay:
             for lane in range(block.lanes):
                 place = [window.memory, self._lane_offset(window, indices, lane)]
                 block.effect(_access("store", place, [block.lane(value, lane)], value.type, False))
+
+
+def _parsed(expression: str) -> ast.expr:
+    """An affine expression is Python, but for its three kinds of division."""
+    return ast.parse(re.sub("floordiv|ceildiv|mod", "/", expression), mode="eval").body
 
 
 def _no(op: Any) -> Any:

@@ -1,0 +1,45 @@
+"""The programs in programs/data/. Most are small PyTorch modules, as iree-turbine exported them."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from building import OPTIONS
+from wavesmith.compiler.program import compile_program
+from wavesmith.families import program
+from wavesmith.isa.summary import summarize
+from wavesmith.runtime.loading import Kernels
+from wavesmith.schedules import Overrides
+from wavesmith.targets import find_target
+
+DATA = Path(__file__).parent / "programs" / "data"
+NAMES = sorted(path.stem for path in DATA.glob("*.mlir"))
+
+
+@functools.cache
+def compiled(name, target="gfx942", scheduled=True, **numbers):
+    source, overrides = program.read_source(DATA / f"{name}.mlir"), Overrides().with_numbers(numbers)
+    return compile_program(name, source, find_target(target), overrides, OPTIONS, scheduled)
+
+
+def dispatches(bundle):
+    """Each dispatch's record, with what its machine code shows."""
+    (module,) = bundle.manifest.modules
+    code = summarize(bundle.assembly(module), find_target(module.target))
+    return [(each, code[each.name]) for each in module.dispatches]
+
+
+def loaded(name, target="gfx942", parameters=None):
+    return Kernels(compiled(name, target), "cpu" if target == "cpu" else f"sim:{target}", parameters=parameters)[name]
+
+
+def verify(bundle):
+    """Against stock IREE on the CPU. Gives the cases that ran."""
+    kernels = Kernels(bundle, f"sim:{bundle.targets[0]}", parameters=program.made_up_parameters(bundle))
+    random = np.random.default_rng(0)
+    return [case for k in bundle.manifest.kernels for case in program.verify(bundle, k, kernels[k.name], random)]
+
+
+def widest(accesses):
+    return max((access.width for access in accesses), default=0)

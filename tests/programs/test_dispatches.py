@@ -1,0 +1,138 @@
+"""What each dispatch of an exported program takes, and that it computes what stock IREE does."""
+
+import runpy
+
+import numpy as np
+import pytest
+
+import wavesmith as ws
+from building import OPTIONS, ROOT
+from exported import DATA, NAMES, compiled, dispatches, loaded, verify, widest
+from wavesmith.compiler.program import compile_program, list_dispatches
+from wavesmith.families.program import read_source
+from wavesmith.schedules import Overrides
+from wavesmith.targets import find_target
+
+STREAMS = ["bias_gelu_dyn", "chunk_dyn", "vocab_dyn", "vocab_slice", "nchw", "rgb", "mixed", "cat", "transpose_add_dyn"]
+OTHERS = ["embed_dyn", "rope", "last", "mlp_dyn", "mm_alldyn", "mm_two", "linalg", "weights_inline", "hlo"]
+
+
+def cases(**usual):
+    """Every program on both chips. Without --full, only the `usual` ones."""
+    return [
+        pytest.param(name, target, marks=() if name in usual[target] else pytest.mark.full)
+        for target in ("gfx942", "gfx1201")
+        for name in NAMES
+        if name != "state"  # it has no plan, so the simulator cannot run it
+    ]
+
+
+@pytest.mark.parametrize(
+    "name, target", cases(gfx942=STREAMS + OTHERS, gfx1201=["transpose_add_static", "mask", "bmm", "weights_external"])
+)
+def test_the_machine_code_gives_what_stock_iree_gives(name, target):
+    assert verify(compiled(name, target))
+
+
+@pytest.mark.parametrize("name, target", cases(gfx942=["bias_gelu_dyn", "mixed"], gfx1201=["transpose_add_static"]))
+def test_no_access_is_narrower_than_stock_irees(name, target):
+    ours, stock = (dispatches(compiled(name, target, scheduled)) for scheduled in (True, False))
+    stock = {dispatch.name: code for dispatch, code in stock}
+    for dispatch, code in ours:
+        assert widest(code.loads) >= widest(stock[dispatch.name].loads), dispatch.name
+        assert widest(code.stores) >= widest(stock[dispatch.name].stores), dispatch.name
+
+
+@pytest.mark.parametrize("name", STREAMS)
+def test_streams_bypass_the_cache_sixteen_bytes_at_a_time(name):
+    for dispatch, code in dispatches(compiled(name)):
+        assert any((load.width, load.nontemporal) == (16, True) for load in code.loads), dispatch.name
+
+
+def test_a_row_of_50257_is_read_in_vectors_and_its_bias_stays_cached():
+    device, x = ws.SimulatedDevice("gfx942"), np.ones((3, 50257), "bfloat16")
+    result = loaded("vocab_dyn")(x, x[0] * 3, device=device)
+    ((_, counters),) = device.launches
+    assert (result == 2).all()
+    assert counters.nontemporal_bytes_loaded == 3 * 50256 * 2
+
+
+@pytest.mark.parametrize("shape", [(0, 5), (3, 0), (1, 7), (8, 8), (9, 17), (70, 131)])
+def test_a_transpose_is_exact_at_its_edges(shape):
+    x = (np.arange(shape[0] * shape[1]) % 101).astype("bfloat16").reshape(shape)
+    np.testing.assert_array_equal(loaded("transpose_add_dyn")(x, np.ones_like(x.T)), x.T + np.ones_like(x.T))
+
+
+@pytest.mark.parametrize("m, n, k", [(0, 9, 4), (5, 3, 0), (33, 7, 70), (130, 8, 64), (3, 137, 9)])
+def test_a_product_of_dynamic_sizes_is_exact(m, n, k):
+    a, b = (np.random.default_rng(0).integers(-2, 3, shape).astype("f2") for shape in ((m, k), (k, n)))
+    np.testing.assert_array_equal(loaded("mm_alldyn")(a, b), a @ b)
+
+
+def test_a_dynamic_mlp_uses_matrix_instructions():
+    found = dispatches(compiled("mlp_dyn"))
+    assert [dispatch.schedule["instruction"] for dispatch, _ in found] == ["mfma_16x16"] * 3
+    assert all(code.main_loop for _, code in found)
+    assert "v_mfma_f32_16x16x16_bf16" in compiled("mlp_dyn").assembly(compiled("mlp_dyn").manifest.modules[0])
+
+
+def test_an_epilogue_may_depend_on_where_it_is():
+    """Causal attention scores: the mask comes from the row and the column."""
+    q = np.ones((1, 2, 19, 64), "f2")
+    v = np.broadcast_to(np.arange(19, dtype="f2")[:, None], q.shape)
+    np.testing.assert_allclose(loaded("attn")(q, q, v)[0, 1, :, 5], np.arange(19) / 2, rtol=2e-3)
+
+
+def test_the_rest_keep_irees_schedule_and_say_why():
+    found = list_dispatches(read_source(DATA / "weights_inline.mlir"), find_target("gfx942"), OPTIONS)
+    assert [(each.family, each.reason) for each in found] == [("gemm", ""), ("", "it reduces"), ("", "it reduces")]
+    assert (found[0].work.shape, found[0].work.layout) == ((1, 8, 64, 64), "nt")
+
+
+def test_a_small_array_is_spread_over_more_workgroups():
+    elements = [
+        dispatches(compiled(name))[0][0].schedule["elements_per_thread"] for name in ("chunk_static", "chunk_dyn")
+    ]
+    assert elements == [8, 16]
+
+
+def test_a_number_can_go_to_one_dispatch():
+    found = dispatches(compiled("cat", threads=128, **{"2:threads": 512, "dispatch_3:nontemporal_loads": False}))
+    assert [code.threads for _, code in found] == [128, 128, 512, 128]
+    assert [any(load.nontemporal for load in code.loads) for _, code in found] == [True, True, True, False]
+
+
+@pytest.mark.parametrize(
+    "number, message",
+    [
+        ("7:threads", "has no dispatch '7'"),
+        ("1:threads", "takes no numbers: it keeps IREE's schedule, because it reduces"),
+        ("0:threads", "threads is not a number of .*matmul"),
+        ("0:split_k", "split_k must be 1"),
+        ("thread", "unknown .* number 'thread'"),
+    ],
+)
+def test_a_number_that_cannot_apply_is_an_error(number, message):
+    with pytest.raises(ws.SpecError, match=message):
+        compiled("weights_inline", **{number: 64})
+
+
+def test_bytecode_compiles_to_the_same_code(tmp_path):
+    from wavesmith.compiler import ir
+
+    root = ir.parse((DATA / "u8.mlir").read_text())
+    with (tmp_path / "u8.mlirbc").open("wb") as file:
+        root.write_bytecode(file)
+    bundle = compile_program("u8", read_source(tmp_path / "u8.mlirbc"), find_target("gfx942"), Overrides(), OPTIONS)
+    assert bundle.manifest.kernels == compiled("u8").manifest.kernels
+    assert bundle.files["u8.gfx942.s"] == compiled("u8").files["u8.gfx942.s"]
+
+
+def test_kernels_are_found_in_ptx_under_their_own_names():
+    ((dispatch, code),) = dispatches(compiled("chunk_dyn", "cuda"))
+    assert (dispatch.symbol, widest(code.loads)) == (dispatch.name.replace("$", "_"), 16)
+
+
+def test_the_sample_runs(capsys):
+    runpy.run_path(ROOT / "samples" / "run_model.py")
+    assert capsys.readouterr().out.count("launched") == 3
