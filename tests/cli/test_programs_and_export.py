@@ -49,8 +49,9 @@ def stock_compile(finished):
 )
 def test_plain_iree_compile_gives_our_machine_code(wavesmith, source, target):
     assert wavesmith("compile", *source, "-t", target, "--name", "k", "-o", "k.wsb").status == 0
-    vmfb, errors = stock_compile(wavesmith("export", "k.wsb", "-o", "a folder/it's new"))
-    assert errors == ""
+    finished = wavesmith("export", "k.wsb", "-o", "a folder/it's new")
+    vmfb, errors = stock_compile(finished)
+    assert (errors, "A library cannot carry" in finished.out) == ("", True)
     assert Path(f"a folder/it's new/k.{target}.hsaco").read_bytes() in vmfb.read_bytes()
 
 

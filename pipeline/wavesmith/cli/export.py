@@ -3,6 +3,7 @@
 import argparse
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -51,6 +52,20 @@ def run(options: argparse.Namespace) -> None:
         with replacing(folder / name) as partial:
             partial.write_bytes(data)
     print("\n".join(line for name, own in lines.items() for line in (name, *(f"  {each}" for each in own))))
+    print(
+        f"\nWith IREE {bundle.manifest.iree_version}, each library gives all of our schedules, main-loop order included."
+    )
+    print("A library cannot carry:", *(f"  {each}" for each in _not_carried(kernels)), sep="\n")
+
+
+def _not_carried(kernels: list[Kernel]) -> Iterator[str]:
+    yield "the flags, without which the machine code differs"
+    yield "a tuning spec of your own: IREE ignores one once it has a library"
+    if any(kernel.family == "program" for kernel in kernels):
+        yield "the checks on a program's sizes, which are in its plan; IREE's runtime makes none"
+        yield "a change to the program, other than to its weights: compile and export it again"
+    if any(kernel.family != "program" for kernel in kernels):
+        yield "the choice among a kernel's variants: the caller tests their guards, which are in its plan"
 
 
 def _file_name(name: str) -> str:
@@ -71,7 +86,7 @@ def _for_iree(bundle: Bundle, module: Module, folder: Path, files: dict[str, byt
     # LLVM splits a flag file at spaces, unless a backslash comes first.
     files[flag_file] = "".join(re.sub(r"""([\s"'\\])""", r"\\\1", flag) + "\n" for flag in flags).encode()
     command = ["iree-compile", folder / source, f"@{folder / flag_file}", "-o", module.name + VMFB]
-    return [shlex.join(map(str, command)), f"with IREE {bundle.manifest.iree_version}"]
+    return [shlex.join(map(str, command))]
 
 
 def _arguments(bundle: Bundle, kernel: Kernel, variant: Variant) -> list[str]:

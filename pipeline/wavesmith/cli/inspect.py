@@ -14,7 +14,7 @@ from wavesmith.bundle.gemm import Size
 from wavesmith.bundle.manifest import Bundle, Kernel, Parameter
 from wavesmith.cli.filling import Filling, fillings, parse_size
 from wavesmith.cli.main_loop import main_loop_lines
-from wavesmith.cli.text import items, table
+from wavesmith.cli.text import items, spelled, table
 from wavesmith.errors import BundleError
 from wavesmith.isa.main_loop import MainLoop
 from wavesmith.isa.summary import CodeSummary, MemoryAccess, split_functions, summarize
@@ -148,10 +148,7 @@ def _as_text(kernel: Kernel, report: dict[str, Any]) -> str:
             [target, "loads", "stores", "before wait", "wave", "vgprs", "sgprs", "LDS", "spills", "waves/SIMD"]
         ]
         for name, each in dispatches.items():
-            numbers = " ".join(
-                f"{number}={json.dumps(value) if isinstance(value, bool) or ' ' in str(value) else value}"
-                for number, value in each["schedule"].items()
-            )
+            numbers = spelled(each["schedule"])
             kept = f"IREE's own schedule, because {each['reason']}" if each["reason"] else ""
             by_schedule.setdefault(kept or f"{each['script'] or 'written by hand'} {numbers}".strip(), []).append(name)
             resources = (
