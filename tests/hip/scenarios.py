@@ -10,8 +10,10 @@ import pytest
 
 import wavesmith as ws
 from hip.stand_in import StandIn
+from wavesmith import cache
 from wavesmith.cli import main
 from wavesmith.kernel_list import read_entry
+from wavesmith.provider import Graph, Node, Provider, Tensor
 from wavesmith.runtime.drivers.hip_library import hip_library
 from wavesmith.runtime.loading import read_bundle
 from wavesmith.targets import TARGETS
@@ -114,6 +116,23 @@ def test_an_overlap_is_copied_without_ruining_a_capture(hip, kernels):
         kernels["saxpy"](2.0, x[:-4], x[:-4], out=x[4:])
     np.testing.assert_array_equal(x.memory[4:], 3 * X.ravel()[:-4])
     assert hip.blocks() == blocks
+
+
+def test_a_providers_plan_allocates_nothing_and_can_be_captured(hip):
+    items, stream = Tensor("f32", (X.size,)), hip.stream(1)
+    nodes = Node("gt", ("x", 50.0), "keep"), Node("select", ("x", "keep"), "kept", count="count")
+    plan = Provider("hip:1").build(Graph({"x": items}, nodes, {"kept": items, "count": Tensor("i64", ())}))
+    hip.knows(cache.obtained()[-1])
+    given = {"x": X.ravel(), "kept": X.ravel() * 0, "count": np.zeros(1, "i8")}
+    arrays = {name: hip.array(values, 1).memory for name, values in given.items()}
+    workspace = hip.array(np.full(plan.workspace_size, 255, "u1"), 1).memory
+    before = hip.blocks(), hip.variable("waits").value
+    with hip.capture(stream) as graph:
+        plan.execute({name: array.ctypes.data for name, array in arrays.items()}, workspace.ctypes.data, stream)
+    assert (hip.blocks(), hip.variable("waits").value) == before and arrays["count"] == 0
+    for launch in graph * 2:
+        launch()
+    np.testing.assert_array_equal(arrays["kept"][: arrays["count"][0]], X[X > 50])
 
 
 def test_threads_keep_their_own_arguments(hip, kernels):

@@ -110,6 +110,13 @@ def test_views_mutations_and_empty_tensors(real_place):
     assert torch.equal(x, original) and report().ours == 4
 
 
+def test_python_floats_may_change(real_place):
+    function, x = compiled(lambda x, factor: x * factor, real_place, dynamic=True), real_place.put(torch.randn(64))
+    for factor in (2.5, -0.125):
+        assert torch.equal(function(x, factor), x * factor)
+    assert report().graphs == 1
+
+
 def test_the_rest_stays_with_pytorch_and_the_report_says_why():
     def others(x, z):
         return x.double().sin(), x.digamma(), z * z, x.div(3, rounding_mode="trunc")

@@ -5,7 +5,6 @@ from dataclasses import dataclass, fields
 from functools import cache, partial
 from typing import Any
 
-import torch
 from torch import fx
 from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
@@ -15,8 +14,8 @@ from wavesmith.errors import ArgumentError, DeviceError, suggest
 from wavesmith.provider import Provider
 from wavesmith.pytorch.calls import Fused, Product
 from wavesmith.pytorch.fusion import Group, find_groups
-from wavesmith.pytorch.reports import report
-from wavesmith.pytorch.steps import DECOMPOSED, VIEWS, Left, Step, is_pointwise_or_linear, value_of
+from wavesmith.pytorch.reports import add_graph
+from wavesmith.pytorch.steps import DECOMPOSED, VIEWS, Left, Step, value_of
 from wavesmith.runtime.devices import Device, Gpu, find_device
 
 _MATMULS = ("faster", "always", "never")
@@ -50,7 +49,9 @@ class _Options:
         except DeviceError as error:
             raise Left(str(error)) from None
 
-    def refuse(self, step: Step) -> str:
+    def refuse(self, step: Step, uses_gpu: bool) -> str:
+        if uses_gpu and not value_of(step.result).is_cuda:  # most are Python's numbers, which PyTorch made tensors
+            return "it runs on the host, in a graph for a GPU"
         return 'the matmul option is "never"' if step.kind == "matmul" and self.matmul == "never" else ""
 
 
@@ -68,9 +69,10 @@ def _compile_aten(options: _Options, original: fx.GraphModule, inputs: Sequence[
     # AOTAutograd goes on reading the graph that it gave us.
     graph = fx.Graph()
     graph.output(graph.graph_copy(original.graph, {}))
-    groups, left = find_groups(graph.nodes, options.provider_for, options.refuse)
+    uses_gpu = any(getattr(value_of(node), "is_cuda", False) for node in graph.nodes)
+    groups, left = find_groups(graph.nodes, options.provider_for, partial(options.refuse, uses_gpu=uses_gpu))
     calls = [_call_for(group, options) for group in groups]
-    _add_to_report(groups, calls, left)
+    add_graph(groups, calls, left)
 
     replaced = {node for group in groups for step in group.steps for node in (step.op, step.result)}
     for group, call in zip(groups, calls, strict=True):  # last first, so a group's sources are still the old nodes
@@ -103,21 +105,3 @@ def _call_for(group: Group, options: _Options) -> Fused:
     is_timed = options.matmul == "faster" and isinstance(group.provider.device, Gpu)
     call = Product(fused, operands, epilogue, arguments, is_timed)
     return _calls.setdefault((fused, epilogue, is_timed), call)  # type: ignore[no-any-return]
-
-
-def _add_to_report(groups: Sequence[Group], calls: Sequence[Fused], left: Mapping[fx.Node, str]) -> None:
-    total = report()
-    total.graphs += 1
-    taken = {step.op for group in groups for step in group.steps}
-    total.taken.update(str(node.target) for node in taken)
-    total.left.update(
-        (str(node.target), reason)
-        for node, reason in left.items()
-        if not (node.target.is_view or node.target in VIEWS) and isinstance(value_of(node), torch.Tensor | tuple | list)
-    )
-    total.candidates += sum(map(is_pointwise_or_linear, {*taken, *left}))
-    total._candidates_taken += sum(map(is_pointwise_or_linear, taken))
-    for group, call in zip(groups, calls, strict=True):
-        total.kernels[kernel := group.support().kernel] += 1
-        if isinstance(call, Product):
-            total._products[kernel, call] += 1

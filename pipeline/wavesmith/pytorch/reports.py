@@ -1,9 +1,15 @@
 """What the torch.compile backend took, and why it left the rest."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from wavesmith.pytorch.calls import Product
+import torch
+from torch import fx
+
+from wavesmith.pytorch.calls import Fused, Product
+from wavesmith.pytorch.fusion import Group
+from wavesmith.pytorch.steps import VIEWS, is_pointwise_or_linear, value_of
 
 
 @dataclass
@@ -66,3 +72,21 @@ def report(reset: bool = False) -> Report:
     if reset:
         _current = Report()
     return found
+
+
+def add_graph(groups: Sequence[Group], calls: Sequence[Fused], left: Mapping[fx.Node, str]) -> None:
+    total = _current
+    total.graphs += 1
+    taken = {step.op for group in groups for step in group.steps}
+    total.taken.update(str(node.target) for node in taken)
+    total.left.update(
+        (str(node.target), reason)
+        for node, reason in left.items()
+        if not (node.target.is_view or node.target in VIEWS) and isinstance(value_of(node), torch.Tensor | tuple | list)
+    )
+    total.candidates += sum(map(is_pointwise_or_linear, {*taken, *left}))
+    total._candidates_taken += sum(map(is_pointwise_or_linear, taken))
+    for group, call in zip(groups, calls, strict=True):
+        total.kernels[kernel := group.support().kernel] += 1
+        if isinstance(call, Product):
+            total._products[kernel, call] += 1
