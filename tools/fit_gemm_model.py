@@ -63,7 +63,8 @@ def error(constants, shapes):
 
 def is_physical(constants):
     """Other chips reuse the constants, so none may make up for another by leaving its range."""
-    return max(constants.matrix_share, constants.lds_share, constants.memory_share) <= 1 and constants.latency >= 300
+    shares = constants.matrix_share, constants.lds_share, constants.memory_share
+    return max(shares) <= 1 and constants.latency >= 300 and constants.barrier >= 30 and constants.cache_bytes <= 64
 
 
 def fit(shapes):

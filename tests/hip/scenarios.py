@@ -213,14 +213,18 @@ def test_doctor_says_what_to_do_with_no_gpu(hip, capsys):
     assert "no AMD GPU was found; " in capsys.readouterr().out
 
 
-def test_the_tuner_finds_its_targets_gpu_and_times_by_events(hip):
+@pytest.mark.parametrize(
+    "table", [{"expr": "a + b", "dtype": "f32"}, {"file": str(Path(__file__).parents[2] / "samples" / "my_op.mlir")}]
+)
+def test_the_tuner_finds_its_targets_gpu_and_times_by_events(hip, table):
     trials, target = Trials(), TARGETS["gfx1201"]
     assert (trials.find_gpu("gfx1201"), trials.find_gpu("gfx950")) == ("hip:1", None)
     assert trials.open("hip:1") == ("hip:1", "gfx1201", "AMD Radeon RX 9070 XT", "GPU events")
-    entry = read_entry("add", {"expr": "a + b", "dtype": "f32"}, Path())
-    (problem,) = space_of("elementwise").problems(entry, target, Sizes(4096))
+    entry = read_entry("k", table, Path())
+    (problem,) = space_of(entry.family).problems(entry, target, Sizes(4096))
     job = Job.of(problem, target, 1)
     hip.knows(bundle := job.obtain(0, 300, float("inf")))
     trials.prepare(problem)
     trials.admit(0, bundle, job.default)
-    assert trials.time([0], 2, 600) == [[0.001, 0.001]]
+    launches = len(bundle.manifest.kernels[0].variants[0].plan.steps)
+    assert trials.time([0], 2, 600) == [[launches / 1000] * 2]

@@ -4,10 +4,10 @@ import math
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from ctypes import c_float, c_void_p
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from wavesmith.bundle.manifest import Bundle
 from wavesmith.dtypes import BY_LONG_NAME, DTYPES, DType
 from wavesmith.runtime import arrays
 from wavesmith.runtime.devices import Device, Gpu
+from wavesmith.runtime.executor import BoundPlan
+from wavesmith.runtime.invocation import Operand, Run
 from wavesmith.runtime.views import ALIGNMENT, View, dense_strides
 
 Work = Callable[[], object]
@@ -54,6 +56,10 @@ class Place:
 
     def transposed(self, array: Any) -> Any:
         return array.mT
+
+    def replay_of(self, work: Work) -> Work:
+        """The same work, without what it does on the host before it launches."""
+        return work
 
     def release(self) -> None:
         """Give back the memory of arrays that are gone."""
@@ -97,12 +103,35 @@ class _Adapter(arrays.Adapter):
 arrays.ADAPTERS[_GpuArray] = _Adapter()
 
 
+def _replay(launches: Sequence[Work], arrays_in_use: object) -> None:
+    for launch in launches:
+        launch()
+
+
+class _NotingGpu(Gpu):
+    def __init__(self, gpu: Gpu) -> None:
+        self.driver, self.name, self.target = gpu.driver, gpu.name, gpu.target
+        self.launches: list[Work] | None = None
+
+    def by_plan(self, plans: Sequence[BoundPlan], operands: Sequence[Operand]) -> Run:
+        run = super().by_plan(plans, operands)
+
+        def noting(addresses: Sequence[int], scalars: Sequence[Any], stream: int) -> Any:
+            if self.launches is not None:
+                self.launches.append(partial(run, addresses, scalars, stream))
+            return run(addresses, scalars, stream)
+
+        return noting
+
+
 class GpuPlace(Place):
+    device: _NotingGpu
     timer = "GPU events"
     sample_seconds = 0.002
 
     def __init__(self, device: Gpu) -> None:
-        super().__init__(device)
+        super().__init__(_NotingGpu(device))
+        self._held: list[_GpuArray] | None = None
         self._driver, self._prefix = device.driver, "hip" if device.target.driver == "hip" else "cu"
         # By length. Everything runs on one stream, so a block can be used again as soon as it is dropped.
         self._free: defaultdict[int, list[int]] = defaultdict(list)
@@ -115,7 +144,19 @@ class GpuPlace(Place):
         address = free.pop() if free else self._driver.allocate(length, _STREAM)
         array = _GpuArray(View(address, dtype, shape, strides or dense_strides(shape), self.device.name), self)
         weakref.finalize(array, free.append, address)
+        if self._held is not None:
+            self._held.append(array)
         return array
+
+    def replay_of(self, work: Work) -> Work:
+        work()  # so that what is set up once is not replayed
+        launches, held = list[Work](), list[_GpuArray]()
+        self.device.launches, self._held = launches, held
+        try:
+            work()
+        finally:
+            self.device.launches = self._held = None
+        return partial(_replay, launches, held) if launches else work
 
     def _copy(self, destination: int, source: int, length: int) -> None:
         self._driver.copy(destination, source, length, _STREAM)

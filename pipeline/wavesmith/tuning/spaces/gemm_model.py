@@ -15,16 +15,16 @@ from wavesmith.tuning.spaces.gemm_tiles import residents
 class Constants:
     """Fitted to an H100's times by tools/fit_gemm_model.py. They are in cycles of one CU, so other chips reuse them."""
 
-    matrix_share: float = 0.984  # of the peak, that a loop of nothing else reaches
-    lds_share: float = 0.927  # of the banks' width
-    cache_bytes: float = 73.4  # that a CU draws from the shared cache in a cycle
-    latency: float = 313  # of a load
-    barrier: float = 68.7  # lost in each slab, where no other workgroup fills in
-    start: float = 2480  # from a workgroup's launch to its first product
+    matrix_share: float = 0.927  # of the peak, that a loop of nothing else reaches
+    lds_share: float = 0.984  # of the banks' width
+    cache_bytes: float = 64  # that a CU draws from the shared cache in a cycle
+    latency: float = 302  # of a load
+    barrier: float = 30  # lost in each slab, where no other workgroup fills in
+    start: float = 2530  # from a workgroup's launch to its first product
     store_bytes: float = 17.5  # of results in a cycle
-    launch: float = 3430
-    memory_share: float = 0.674  # of the peak bandwidth
-    overlap: float = 2.16  # how sharply the slowest resource hides the others
+    launch: float = 2740
+    memory_share: float = 0.801  # of the peak bandwidth
+    overlap: float = 2.91  # how sharply the slowest resource hides the others
 
 
 FITTED = Constants()

@@ -165,7 +165,7 @@ class _Workload(Workload):
             list(program.verify(self._bundle, self._kernel, kernel, random, self._given))
 
     def bind(self, kernel: Kernel) -> Work:
-        return partial(kernel, *self._arguments)
+        return self._place.replay_of(partial(kernel, *self._arguments))
 
 
 workload = _Workload
