@@ -94,9 +94,10 @@ def test_a_programs_matmul_takes_its_record(wavesmith, tmp_path):
 def test_without_its_entry_the_model_finds_hipblaslts_tile_for_gfx950():
     table = {"op": "matmul", "dtype": "bf16", "m": 3072, "n": 3264, "k": 1536, "schedule": {"shapes": []}}
     (problem,) = space_of("gemm").problems(read_entry("k", table, Path()), TARGETS["gfx950"], Sizes())
-    job = Job.of(problem, TARGETS["gfx950"], 1)
-    sides = [sorted((job.numbers(number)["tile_m"], job.numbers(number)["tile_n"])) for number in (0, 1)]
-    assert sides[0] != sides[1] == [192, 256]
+    job = Job.of(problem, TARGETS["gfx950"], 32)
+    tiles = [(job.numbers(number)["tile_m"], job.numbers(number)["tile_n"]) for number in range(33)]
+    assert tiles[0] != tiles[1] == (256, 192)
+    assert len(set(tiles)) >= 6, "the model may be wrong, so the first candidates must not be all alike"
 
 
 def test_candidates_of_format_1_still_run():

@@ -2,6 +2,7 @@
 
 import importlib
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -19,6 +20,7 @@ from wavesmith.schedules import Overrides
 from wavesmith.targets import Target
 from wavesmith.tuning.places import Place, Work
 
+_REPEAT_PENALTY = 1.05
 Kernel = Callable[..., Any]
 
 
@@ -116,13 +118,23 @@ def legal(problem: Problem, choices: Mapping[str, Iterable[Any]], fit: Callable[
             continue
 
 
+def _varied(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """By estimate, but each further schedule of one GEMM tile stands further back: the model may have the wrong tile."""
+    seen, keyed = Counter[object](), []
+    for candidate in sorted(candidates, key=lambda each: each.estimate):
+        tile = tuple(map(candidate.numbers.get, ("tile_m", "tile_n", "split_k")))
+        keyed.append((candidate.estimate * _REPEAT_PENALTY ** seen[tile], candidate))
+        seen[tile] += "tile_m" in candidate.numbers
+    return [candidate for _, candidate in sorted(keyed, key=lambda pair: pair[0])]
+
+
 def ranked(problem: Problem, target: Target) -> list[Candidate]:
     """The default, then every other legal schedule, with the model's best first."""
     space = space_of(problem.family)
     default = space.default(problem, target)
     others = {repr(sorted(each.items())): each for each in space.candidates(problem, target) if each != default}
     candidates = [Candidate(numbers, space.estimate(problem, numbers, target)) for numbers in others.values()]
-    return [Candidate({}, space.estimate(problem, default, target)), *sorted(candidates, key=lambda c: c.estimate)]
+    return [Candidate({}, space.estimate(problem, default, target)), *_varied(candidates)]
 
 
 def show(numbers: Values, beside: Values) -> str:

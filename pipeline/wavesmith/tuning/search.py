@@ -205,7 +205,7 @@ class Search:
     def _estimate(self) -> Outcome:
         job, winner = self._job, 0
         is_checked = self._device and getattr(space_of(job.problem.family), "IS_SIMULATED", True)
-        for number, candidate in enumerate(job.candidates[1:], 1):
+        for number, candidate in sorted(enumerate(job.candidates), key=lambda each: each[1].estimate):
             if candidate.estimate * _TRUSTED_GAIN > job.candidates[0].estimate:
                 break
             try:
