@@ -5,7 +5,18 @@ from dataclasses import dataclass
 
 from wavesmith.errors import WavesmithError
 
-SUITES = ("elementwise", "select", "quantize", "gemm", "quantized_linear", "models", "tuning", "startup", "simulator")
+SUITES = (
+    "elementwise",
+    "select",
+    "quantize",
+    "gemm",
+    "quantized_linear",
+    "programs",
+    "models",
+    "tuning",
+    "startup",
+    "simulator",
+)
 
 
 class Unavailable(WavesmithError):

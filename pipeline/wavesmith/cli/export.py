@@ -52,9 +52,7 @@ def run(options: argparse.Namespace) -> None:
         with replacing(folder / name) as partial:
             partial.write_bytes(data)
     print("\n".join(line for name, own in lines.items() for line in (name, *(f"  {each}" for each in own))))
-    print(
-        f"\nWith IREE {bundle.manifest.iree_version}, each library gives all of our schedules, main-loop order included."
-    )
+    print(f"\nWith IREE {bundle.manifest.iree_version}, each library gives every schedule, main-loop order included.")
     print("A library cannot carry:", *(f"  {each}" for each in _not_carried(kernels)), sep="\n")
 
 

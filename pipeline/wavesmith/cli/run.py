@@ -14,7 +14,7 @@ from wavesmith.dtypes import DTYPES
 from wavesmith.errors import ArgumentError, suggest
 from wavesmith.runtime.devices import LAUNCHERS, SimulatedDevice, find_device
 from wavesmith.runtime.loading import load
-from wavesmith.runtime.program import is_storage
+from wavesmith.runtime.program_call import is_storage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

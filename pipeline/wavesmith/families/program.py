@@ -20,7 +20,8 @@ from wavesmith.dtypes import DTYPES, Kind
 from wavesmith.errors import SpecError
 from wavesmith.families import CannotVerify, Mismatch, Recipe
 from wavesmith.files import read_text
-from wavesmith.runtime.program import Program, is_storage, spell_requirement, unmet_requirement
+from wavesmith.runtime.program import Program, spell_requirement, unmet_requirement
+from wavesmith.runtime.program_call import is_storage
 from wavesmith.runtime.weights import Parameters, Weights
 from wavesmith.schedules import Overrides
 from wavesmith.targets import TARGETS

@@ -86,10 +86,14 @@ def schedule_tiles(dispatch: Dispatch, op: Any, work: Work, target: Target, tabl
     sizes = next((each for each in ((m, n, k), (0, n, k)) if each in exact), None)
     is_recorded = sizes in replace(table, shapes=()).exact(type_name, work.layout)
     is_chosen = table.is_shaped_by_user or (sizes is not None and not is_recorded)
-    variants = [
-        variant_of(work.spec, target, replace(each, split_k=1), work.layout, work.fixed, is_chosen)
-        for each in ([exact[sizes]] if sizes else table.general(type_name, work.layout))
-    ]
+    variants, problems = [], []
+    for each in [exact[sizes]] if sizes else table.all_tiles(type_name, work.layout):
+        try:
+            variants.append(variant_of(work.spec, target, replace(each, split_k=1), work.layout, work.fixed, is_chosen))
+        except SpecError as problem:  # the user's numbers may suit only some of the tiles
+            problems.append(problem)
+    if not variants:
+        raise SpecError(f"{dispatch.name}: {problems[0]}")
     best = variants[best_fit([each.facts for each in variants], work.usual_size, target.compute_units)]
     return Tiles(dispatch, op, Tiling(best.schedule, work.spec.product(best.facts), target), best)
 

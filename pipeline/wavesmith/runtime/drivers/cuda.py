@@ -78,8 +78,8 @@ class CudaDriver(GpuDriver):
         finally:
             self.library.query("cuCtxPopCurrent_v2", kind=c_void_p)
 
-    def load(self, code: bytes, assembly: str, dispatch: Dispatch) -> Any:
-        function = super().load(code, assembly, dispatch)
+    def _function(self, code: bytes, dispatch: Dispatch) -> Any:
+        function = super()._function(code, dispatch)
         if dispatch.shared_bytes:
             with self.current():
                 self.library.call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_SIZE, dispatch.shared_bytes)

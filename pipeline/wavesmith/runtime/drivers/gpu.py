@@ -52,6 +52,7 @@ class GpuDriver(ABC):
         self.library = library
         self.index = index
         self._modules: dict[bytes, tuple[int, Any]] = {}
+        self._functions: dict[tuple[bytes, str], Any] = {}
         self._lock = threading.Lock()
 
     @abstractmethod
@@ -66,6 +67,11 @@ class GpuDriver(ABC):
         """Either side may be host memory."""
 
     def load(self, code: bytes, assembly: str, dispatch: Dispatch) -> Any:
+        if (code, dispatch.name) not in self._functions:
+            self._functions[code, dispatch.name] = self._function(code, dispatch)
+        return self._functions[code, dispatch.name]
+
+    def _function(self, code: bytes, dispatch: Dispatch) -> Any:
         with self._lock, self.current():
             if code not in self._modules:
                 # HIP keeps the pointer, and CUDA wants its text to end in a zero.
