@@ -160,6 +160,7 @@ CROSS_LANE = [
     ("gfx942", 'ds_swizzle_b32 v1, v0 offset:swizzle(BITMASK_PERM,"01ppi")', LANE & 0b100111 ^ 0b01001),
     ("gfx942", "ds_swizzle_b32 v1, v0 offset:swizzle(BROADCAST,8,3)", LANE // 8 * 8 + 3),
     ("gfx942", "s_mov_b64 exec, 3\nv_cmp_eq_u32 vcc, v0, v0\nv_mov_b32 v1, vcc_lo", [3, 3] + [OLD] * 62),
+    ("gfx1201", "s_mov_b32 exec_lo, 3\ns_and_not1_wrexec_b32 s8, 6\nv_mov_b32 v1, s8", [OLD, OLD, 4] + [OLD] * 29),
     ("gfx1100", "v_cmpx_gt_u32_e32 2, v0\nv_mov_b32 v1, 0", [0, 0] + [OLD] * 30),
 ]
 

@@ -95,11 +95,11 @@ def _verify(
             return "skipped", f"it has no launch plan, because {variant.no_plan_reason}"
     cases: list[str] = []
     try:
-        verify = (
-            partial(program.verify, given=given)
-            if kernel.family == "program"
-            else families.family(kernel.family).verify
-        )
+        verify: Callable[..., Iterator[str]] = families.family(kernel.family).verify
+        if kernel.family == "program":
+            verify = partial(program.verify, given=given)
+        elif kernel.family == "gemm":
+            verify = partial(verify, device=device)
         for case in verify(bundle, kernel, call, np.random.default_rng(seed)):
             cases.append(case)
     except families.CannotVerify as reason:

@@ -1,5 +1,6 @@
 """Build and check matrix products."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -20,12 +21,17 @@ from wavesmith.ops.gemm.reference import wrong_elements
 from wavesmith.ops.gemm.spec import Definition, Spec, spec_from
 from wavesmith.ops.gemm.variants import bundled_variants
 from wavesmith.runtime.arrays import empty_on_host
+from wavesmith.runtime.devices import Device, SimulatedDevice
 from wavesmith.schedules import Overrides, gemm_table
 from wavesmith.targets import TARGETS, Target
 
 OPS = ("matmul", "linear")
 KEYS = Definition.__struct_fields__
 _MARGIN = 16  # columns beside a result, which must not change
+_UNTOUCHED = 1
+_MOST_SIMULATED = 2**28  # multiply-adds, which take about a second
+_MOST_COMPARED = 2**17  # elements
+_SAMPLED_WORKGROUPS = (0, 9, -1)
 
 
 def recipe(name: str, op: str, entry: Mapping[str, Any], folder: Path) -> Recipe:
@@ -70,10 +76,10 @@ def sample_inputs(spec: Spec, size: Size, layout: str, random: np.random.Generat
     return inputs
 
 
-def _cases(bundle: Bundle, kernel: Kernel, spec: Spec) -> dict[tuple[Size, str], None]:
-    """For each variant, the smallest of some ragged sizes that would take it."""
-    cases: dict[tuple[Size, str], None] = {}
-    for target in bundle.targets:
+def _cases(bundle: Bundle, kernel: Kernel, spec: Spec, device: Device | None) -> dict[tuple[Size, str], bool]:
+    """For each variant, the smallest of some ragged sizes that would take it, and whether it splits K."""
+    cases: dict[tuple[Size, str], bool] = {}
+    for target in [device.target.name] if device else bundle.targets:
         guards = [Facts.of(variant.guard) for variant in bundle.variants(kernel, target)]
         sides, depths = (16, 80, 272, 1040, 2064, 3088, 4112), (96, 1120) if spec.mx else (80, 1104)
         for facts in guards:
@@ -81,21 +87,43 @@ def _cases(bundle: Bundle, kernel: Kernel, spec: Spec) -> dict[tuple[Size, str],
             sizes = {Size(facts.m or m, facts.n or n, facts.k or k) for m in sides for n in sides for k in depths}
             taken = [size for size in sizes if rivals[best_fit(rivals, size, TARGETS[target].compute_units)] == facts]
             if taken:
-                cases[min(taken, key=lambda size: (size.m * size.n * size.k, size)), facts.layout] = None
+                cases[min(taken, key=lambda size: (size.m * size.n * size.k, size)), facts.layout] = facts.split_k != 1
     for layout in spec.layouts:
-        cases[Size(37, 45, 32 if spec.mx else 29, 3), layout] = cases[Size(1, 24, 0), layout] = None
+        cases[Size(37, 45, 32 if spec.mx else 29, 3), layout] = cases[Size(1, 24, 0), layout] = False
     return cases
 
 
-def verify(bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.random.Generator) -> Iterator[str]:
+def _wrong(spec: Spec, inputs: Mapping[str, Any], result: Array, is_partial: bool) -> Array:
+    """A mask. The reference for a long epilogue is slow, so of a large result it takes rows spread over the whole."""
+    is_slow = bool(spec.epilogue.activation or spec.epilogue.text) and result.size > _MOST_COMPARED
+    if not (is_partial or is_slow):
+        return wrong_elements(spec, inputs, result)
+    written = result != _UNTOUCHED if is_partial else np.ones(result.shape, np.bool_)
+    if not len(rows := np.flatnonzero(written.any(axis=1))):
+        raise Mismatch("it wrote nothing")
+    rows = np.unique(rows[np.linspace(0, len(rows) - 1, max(_MOST_COMPARED // result.shape[1], 16), dtype=int)])
+    by_row = [each.name for each in spec.factors[::2]]
+    by_row += [each.name for each in spec.epilogue.arrays if each.spread in ("matrix", "column")]
+    wrong = np.zeros_like(written)
+    wrong[rows] = wrong_elements(spec, {**inputs, **{name: inputs[name][rows] for name in by_row}}, result[rows])
+    return wrong & written
+
+
+def verify(
+    bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.random.Generator, device: Device | None = None
+) -> Iterator[str]:
     spec = spec_from(kernel.definition["op"], kernel.definition)
-    for size, layout in _cases(bundle, kernel, spec):
-        yield f"{size.m}x{size.n}x{size.k}, layout {layout}" + f", {size.batches} batches" * (size.batches > 1)
+    for (size, layout), is_split in _cases(bundle, kernel, spec, device).items():
+        sampled = {}
+        if isinstance(device, SimulatedDevice) and math.prod(size) > _MOST_SIMULATED and not is_split:
+            sampled["device"] = SimulatedDevice(device.target.name, workgroups=_SAMPLED_WORKGROUPS)
+        name = f"{size.m}x{size.n}x{size.k}, layout {layout}" + f", {size.batches} batches" * (size.batches > 1)
+        yield name + ", a sample of its workgroups" * bool(sampled)
         inputs = sample_inputs(spec, size, layout, random)
         room = empty_on_host(spec.result.dtype, (*(size.batches,) * (size.batches > 1), size.m, size.n + _MARGIN))
-        room[...] = 1
-        result = call(**inputs, out=room[..., : size.n])
-        if (wrong := np.argwhere(wrong_elements(spec, inputs, result))).size:
+        room[...] = _UNTOUCHED
+        result = call(**inputs, **sampled, out=room[..., : size.n])
+        if (wrong := np.argwhere(_wrong(spec, inputs, result, bool(sampled)))).size:
             raise Mismatch(f"{len(wrong)} of {result.size} elements are wrong, the first at {tuple(wrong[0].tolist())}")
-        if (room[..., size.n :] != 1).any():
+        if (room[..., size.n :] != _UNTOUCHED).any():
             raise Mismatch("it wrote outside the result")

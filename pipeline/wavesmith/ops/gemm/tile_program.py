@@ -54,7 +54,14 @@ class TileProgram:
             number = die * each + smaller(die, extra) + turn
         band, within = divide(number, columns * schedule.group_m)
         column, row = divide(within, smaller(rows - band * schedule.group_m, schedule.group_m))
+        row, column = self._in_scalar_register(row), self._in_scalar_register(column)
         return (band * schedule.group_m + row) * schedule.tile_m, column * schedule.tile_n
+
+    def _in_scalar_register(self, value: Value) -> Value:
+        """LLVM divides small numbers in vector registers, and would then put a loop around each load that uses one."""
+        if self.code.target.driver != "hip":
+            return value
+        return self.code.emit(f"rocdl.readfirstlane {value.name} : i32", "i32")
 
     def share_of(self, matrix: Matrix, is_b: bool) -> Share:
         schedule = self.tiling.schedule

@@ -64,6 +64,9 @@ add("T bit@scc = T", _flag_nonzero({"s_not_T": operator.invert}), Poison.BITS, _
 for _name, _logic in _LOGIC.items():
     add("T bit@scc = T T", _flag_nonzero({f"s_{_name}_T": _logic}), Poison.BITS, _WORDS)
     add("T T@exec bit@scc = T T@exec", {f"s_{_name}_saveexec_T": _save_exec(_logic)}, Poison.BITS, _WORDS)
+for _name in ("andn1", "andn2"):
+    _write_exec = {f"s_{_name}_wrexec_T": lambda a, mask, logic=_LOGIC[_name]: (new := logic(a, mask), new, new != 0)}
+    add("T T@exec bit@scc = T T@exec", _write_exec, Poison.BITS, _WORDS)
 
 _shifts = _flag_nonzero({"s_lshl_T": bits.shift_left, "s_lshr_T": bits.shift_right})
 add("T bit@scc = T u32", _shifts, Poison.BITS, _WORDS)
