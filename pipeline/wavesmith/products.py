@@ -96,7 +96,9 @@ def prepare_call(
     scales = tuple(named.pop(name, None) for name in SCALE_NAMES) if format else ()
     if scales and any(scale is None for scale in scales):
         raise ArgumentError(f"format={format!r} needs both scale_a and scale_b")
-    overrides = _Keyed(overrides_from("gemm", schedule, transform)) if schedule is not None or transform else None
+    overrides = (
+        KeyedOverrides(overrides_from("gemm", schedule, transform)) if schedule is not None or transform else None
+    )
     kernel, order = _kernel(op, tuple(named), activation or "", epilogue or "", dtype, format or "", overrides)
     return kernel, (first, second, *scales, *[named[name] for name in order])
 
@@ -116,7 +118,7 @@ def named_operands(op: str, usual: Mapping[str, Any], operands: Mapping[str, Any
     return named
 
 
-class _Keyed:
+class KeyedOverrides:
     """Overrides hold dicts, so they go into a cache's key by their text."""
 
     def __init__(self, overrides: Overrides) -> None:
@@ -126,12 +128,12 @@ class _Keyed:
         return hash(self._text)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Keyed) and self._text == other._text
+        return isinstance(other, KeyedOverrides) and self._text == other._text
 
 
 @lru_cache(maxsize=256)
 def _kernel(
-    op: str, names: tuple[str, ...], activation: str, epilogue: str, dtype: Any, mx: str, keyed: _Keyed | None
+    op: str, names: tuple[str, ...], activation: str, epilogue: str, dtype: Any, mx: str, keyed: KeyedOverrides | None
 ) -> tuple[Gemm, list[str]]:
     if not all(isinstance(each, str) for each in (*names, activation, epilogue, mx)):
         raise SpecError("activation=, epilogue=, format= and the names of operands must be strings")

@@ -16,7 +16,7 @@ from wavesmith.gemm_jit import describe_operand
 from wavesmith.ops.gemm.spec import EpilogueSpec, operand_order
 from wavesmith.ops.quantized_linear.schedule import CpuSchedule, GpuSchedule, Schedule
 from wavesmith.ops.quantized_linear.spec import OP, Spec, check_format
-from wavesmith.products import _Keyed, named_operands
+from wavesmith.products import KeyedOverrides, named_operands
 from wavesmith.quantized import Quantized, dtype_from
 from wavesmith.records import keys
 from wavesmith.runtime.call import Given, describe, views_by_name
@@ -28,7 +28,7 @@ from wavesmith.targets import Target, find_target
 
 
 def schedule_for(target: Target, overrides: Overrides, spec: Spec | None = None) -> Schedule:
-    numbers, _ = numbers_for(OP, target, overrides, spec and keys.of_quantized_linear(spec))
+    numbers, _ = numbers_for(OP, target, overrides, keys.of_quantized_linear(spec) if spec else None)
     return (CpuSchedule if target.driver == "cpu" else GpuSchedule)(**numbers)
 
 
@@ -88,7 +88,7 @@ def _layer(
     activation: str = "",
     epilogue: str = "",
     dtype: Any = None,
-    keyed: _Keyed | None = None,
+    keyed: KeyedOverrides | None = None,
 ) -> tuple[_Layer, list[str]]:
     """Each shape has its own, so that the calls of a model's different layers are each like the one before."""
     if not all(isinstance(each, str) for each in (*names, activation, epilogue)):
@@ -124,7 +124,7 @@ def _prepare(
     if format:
         raise ArgumentError(f"format= is for plain arrays of codes; these weights know that they are {q.format}")
     named, nested = named_operands("linear", usual, operands), q.nested_absmax is not None
-    keyed = _Keyed(overrides_from(OP, schedule, transform)) if schedule is not None or transform else None
+    keyed = KeyedOverrides(overrides_from(OP, schedule, transform)) if schedule is not None or transform else None
     layer, order = _layer(
         q.format, q.block_size, nested, q.shape, tuple(named), activation or "", epilogue or "", dtype, keyed
     )

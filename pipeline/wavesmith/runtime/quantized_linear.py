@@ -15,7 +15,7 @@ from wavesmith.errors import ArgumentError, BundleError
 from wavesmith.runtime.arguments import bind, check_type
 from wavesmith.runtime.call import BaseCall, Given, views_by_name
 from wavesmith.runtime.gemm.layout import Batch, Frame, Placed
-from wavesmith.runtime.invocation import Buffer, Code, Invocation, Run, Scalar, variants_for
+from wavesmith.runtime.invocation import Code, Invocation, Run, Scalar, variants_for
 from wavesmith.runtime.kernel import ArrayKernel, Layout
 from wavesmith.runtime.layout import Operand
 from wavesmith.runtime.quantize.kernel import check_parts
@@ -87,12 +87,11 @@ class QuantizedLinear(ArrayKernel):
             code, facts = _choose(typed, target, batch, parts[0])
             placed, buffers, words = [batch.arrays[0], *parts, *batch.arrays[2:]], [], []
             for slot, (array, view) in enumerate(zip(placed, views.values(), strict=True)):
-                carrier, binding = DTYPES["i8" if view.dtype.size == 1 else view.dtype.mlir], array.binding
-                buffers.append(Buffer(slot, binding.shift, carrier, (binding.length,), binding.lead * carrier.size))
+                buffers.append(array.buffer(slot, view.dtype))
                 strides = (
                     () if array.role == "b" else zip(array.operand.strides, facts.strides(array.role), strict=True)
                 )
-                words += [binding.offset, *(stride for stride, known in strides if known is None)]
+                words += [array.binding.offset, *(stride for stride, known in strides if known is None)]
             invocations.append(Invocation(code, (*buffers, *scalars, *batch.size, *words)))
         return invocations
 
@@ -177,9 +176,7 @@ class _Bundled:
         views = views_by_name(list(given), list(given.values()))
         spreads = [kernel.definition["broadcast"][name] for name in views]
         for (name, view), spread in zip(views.items(), spreads, strict=True):
-            along_m, along_n = frame.varies(name, view)
-            if (along_m and spread in ("row", "item")) or (along_n and spread in ("column", "item")):
-                raise ArgumentError(f"{kernel.name} takes one {spread} for {name}, but got shape {view.shape}")
+            frame.require_spread(kernel.name, name, view, spread)
         return Typed(operands, spreads, DTYPES[result.dtype], lambda target, is_regular: (self._bundle, kernel))
 
 

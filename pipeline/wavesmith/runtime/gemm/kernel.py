@@ -71,8 +71,7 @@ def plan_invocations(
     ):
         size, buffers = batch.size, []
         for slot, (array, view) in enumerate(zip(batch.arrays, views, strict=True)):
-            carrier, binding = DTYPES["i8" if view.dtype.size == 1 else view.dtype.mlir], array.binding
-            buffers.append(Buffer(slot, binding.shift, carrier, (binding.length,), binding.lead * carrier.size))
+            buffers.append(array.buffer(slot, view.dtype))
         facts, sizes = Facts.of(code.variant.guard), list(size)
         if facts.split_k != 1:
             count = facts.parts(size, target.compute_units) * size.batches * size.m * -(-size.n // PADDING) * PADDING
@@ -134,11 +133,7 @@ class BundledSource:
         frame, views = frame_of(definition["op"], mx, self.names, given), views_by_name(self.names, given)
         operands = list(views)[4 if mx else 2 :]
         for name in operands:
-            along_m, along_n = frame.varies(name, views[name])
-            if (along_m and spreads[name] in ("row", "item")) or (along_n and spreads[name] in ("column", "item")):
-                raise ArgumentError(
-                    f"{self.label} takes one {spreads[name]} for {name}, but got shape {views[name].shape}"
-                )
+            frame.require_spread(self.label, name, views[name], spreads[name])
         roles = roles_of(bool(mx), [spreads[name] for name in operands])
         return Typed(
             frame, kernel.inputs, DTYPES[kernel.outputs[0].dtype], roles, partial(best_variant, self._bundle, kernel)

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from wavesmith.bundle.gemm import ANY_LAYOUT, MAX_SIZE, MX_BLOCK, Facts, Role, Size, Spread
+from wavesmith.dtypes import DTYPES, DType
 from wavesmith.errors import ArgumentError
+from wavesmith.runtime.invocation import Buffer
 from wavesmith.runtime.layout import Binding, Operand, Piece, broadcast_shape
 from wavesmith.runtime.views import View
 from wavesmith.targets import Target
@@ -76,6 +78,11 @@ class Frame:
         *_, row_stride, column_stride = self._over_result(name, view)
         return bool(row_stride), bool(column_stride)
 
+    def require_spread(self, kernel: str, name: str, view: View, spread: Spread) -> None:
+        along_m, along_n = self.varies(name, view)
+        if (along_m and spread in ("row", "item")) or (along_n and spread in ("column", "item")):
+            raise ArgumentError(f"{kernel} takes one {spread} for {name}, but got shape {view.shape}")
+
     def batches(self, names: Sequence[str], views: Sequence[View], roles: Sequence[Role]) -> Iterator["Batch"]:
         """Launches that together take the whole result. Nearly always that is one."""
         count = len(self._factors)
@@ -136,6 +143,11 @@ class Placed:
     @property
     def binding(self) -> Binding:
         return Piece(self.shape, (self.operand,)).bindings()[0] if all(self.shape) else Binding(0, 0, 0, 0)
+
+    def buffer(self, slot: int, dtype: DType) -> Buffer:
+        """Bool and fp8 travel as bytes."""
+        carrier, binding = DTYPES["i8" if dtype.size == 1 else dtype.mlir], self.binding
+        return Buffer(slot, binding.shift, carrier, (binding.length,), binding.lead * carrier.size)
 
     def has_strides(self, facts: Facts) -> bool:
         steps = zip(facts.strides(self.role), self.operand.strides, self.shape, strict=True)
