@@ -1,14 +1,18 @@
 """Calling an exported program: its signature, the sizes that must agree, and its weights."""
 
+import pickle
+
 import iree.runtime as rt
 import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from exported import compiled, loaded
 
 import wavesmith as ws
 from building import ROOT
+from exported import compiled, loaded
+from wavesmith.dtypes import DTYPES
+from wavesmith.runtime.arrays import empty_on_host
 from wavesmith.runtime.loading import Kernels
 
 KEPT = ROOT / "tests" / "data" / "format2"
@@ -118,6 +122,17 @@ def test_weights_that_do_not_fit_are_refused(device, parameters, message, tmp_pa
         ws.load(KEPT / "weighted.wsb", device, parameters(tmp_path))["weighted"](
             ones(1, 12, dtype="f4"), ones(12, dtype="f4")
         )
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy])
+def test_a_repeated_call_reads_its_own_arrays_and_keeps_earlier_results(kind):
+    weighted, results = ws.load(KEPT / "weighted.wsb", "sim:gfx942", {"scale": SCALE})["weighted"], []
+    for rows, value in ((2, 1), (2, 2), (3, 3), (2, 4)):
+        x, y = (empty_on_host(DTYPES["f32"], shape) for shape in ((rows, 12), (rows * 12,)))
+        x[...], y[...] = 0, value
+        results.append(weighted(kind(x), kind(y)))
+    assert [result.tolist() for result in results] == [[1] * 24, [2] * 24, [3] * 36, [4] * 24]
+    assert (pickle.loads(pickle.dumps(loaded("add1d_dyn", "cpu")))(ones(3), ones(3)) == 2).all()
 
 
 def test_work_on_weights_alone_is_done_once():

@@ -1,6 +1,6 @@
 """A function of a user's own program, and the checks on its arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,8 @@ from wavesmith.errors import ArgumentError
 from wavesmith.runtime import arrays
 from wavesmith.runtime.arguments import bind, check_integer, check_type, outputs_of
 from wavesmith.runtime.invocation import variants_for
-from wavesmith.runtime.program_call import Call, is_storage
+from wavesmith.runtime.memo import Memo
+from wavesmith.runtime.program_call import Call, Repeat, is_storage
 from wavesmith.runtime.weights import Weights
 
 
@@ -37,6 +38,7 @@ class Program:
     def __init__(self, bundle: Bundle, kernel: Kernel, device: Any = None, weights: Weights | None = None) -> None:
         self._bundle, self._kernel, self._device, self._weights = bundle, kernel, device, weights or Weights()
         self._inputs = [parameter for parameter in kernel.inputs if not is_storage(parameter)]
+        self._repeats: Memo[list[Repeat]] = Memo()
 
     def __repr__(self) -> str:
         return f"<wavesmith program {self._kernel.name} of {', '.join(each.name for each in self._inputs)}>"
@@ -44,11 +46,37 @@ class Program:
     def __call__(
         self, /, *args: Any, out: Any = None, device: Any = None, stream: Any = None, launcher: Any = None, **named: Any
     ) -> Any:
+        stream = None if stream is None else arrays.stream_handle(stream)
+        known: list[Repeat] = []
+        options = device, launcher, stream is None
+        if out is None and not named and self._may_repeat(args, options):
+            known, _, addresses, _ = self._repeats.latest(args, options) or self._repeats.find(args, options, list)
+        results = (
+            known[0](args, addresses, stream)
+            if known
+            else self._call(args, named, out, device, stream, launcher, known)
+        )
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _may_repeat(self, args: Sequence[Any], options: tuple[Any, ...]) -> bool:
+        are_arrays = len(args) == len(self._inputs) > 0 and all(type(each) in arrays.ADAPTERS for each in args)
+        return are_arrays and all(isinstance(each, Hashable) for each in options)
+
+    def _call(
+        self,
+        args: Sequence[Any],
+        named: dict[str, Any],
+        out: Any,
+        device: Any,
+        stream: int | None,
+        launcher: Any,
+        known: list[Repeat],
+    ) -> Sequence[Any]:
+        """Adds to `known` a quick way to make the call again, if there is one."""
         kernel, names = self._kernel, [parameter.name for parameter in self._inputs]
         given = bind(kernel.name, names, args, named)
         outputs = () if out is None else outputs_of(kernel.name, out, len(kernel.outputs))
         names += [parameter.name for parameter in kernel.outputs[: len(outputs)]]
-        stream = None if stream is None else arrays.stream_handle(stream)
         values = dict(zip(names, arrays.adopt(names, (*given, *outputs), stream), strict=True))
         sizes: dict[str, tuple[int, str]] = {}
         for parameter in (*self._inputs, *kernel.outputs[: len(outputs)]):
@@ -61,8 +89,8 @@ class Program:
         results = call.run(code, launcher, {name: size for name, (size, _) in sizes.items()})
         for parameter, result in zip(kernel.outputs, results if outputs else (), strict=False):
             call.store(parameter.name, result)
-        returned = outputs or tuple(results)
-        return returned[0] if len(returned) == 1 else returned
+        known += [call.repeat] if call.repeat else []
+        return outputs or results
 
     def _check(self, parameter: Parameter, value: Any, sizes: dict[str, tuple[int, str]]) -> None:
         label = self._kernel.name

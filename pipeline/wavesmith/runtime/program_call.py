@@ -2,8 +2,9 @@
 
 import ctypes
 import math
+import operator
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from wavesmith.runtime.views import ALIGNMENT, HOST, dense_strides
 from wavesmith.runtime.weights import Weights
 
 _MOST_PREPARED = 1024
+_U8 = DTYPES["u8"]
 
 
 def is_storage(parameter: Parameter) -> bool:
@@ -42,6 +44,30 @@ class _Prepared(NamedTuple):
     run: Run | None = None
 
 
+@dataclass(frozen=True)
+class Repeat:
+    """The same call again, on other arrays that are laid out alike. Nothing needs checking, copying or working out."""
+
+    leader: int  # the argument whose library allocates
+    is_on_gpu: bool
+    prepared: _Prepared
+    dtypes: list[DType]
+    weights: list[int]  # their addresses
+    names_results: bool
+
+    def __call__(self, values: Sequence[Any], addresses: list[int], stream: int | None) -> list[Any]:
+        like, prepared, first = values[self.leader], self.prepared, len(values)
+        adapter = arrays.adapter_of(like)
+        rooms = [adapter.empty(like, _U8, (length,), (1,), stream) for length in prepared.allocations]
+        addresses = [*addresses, *[adapter.probe(room)[0] for room in rooms], *self.weights]
+        if self.names_results:
+            addresses += [addresses[slot] + offset for slot, offset, _ in prepared.results]
+        assert prepared.run
+        prepared.run(addresses, (), adapter.current_stream(like) if self.is_on_gpu and stream is None else stream or 0)
+        places = zip(prepared.results, self.dtypes, strict=True)
+        return [adapter.part_of(rooms[slot - first], offset, dtype, shape) for (slot, offset, shape), dtype in places]
+
+
 class Call:
     def __init__(
         self, kernel: Kernel, values: dict[str, Any], device: Any, stream: int | None, weights: Weights
@@ -61,6 +87,7 @@ class Call:
         )
         self._arrays: list[Any] = []
         self._operands: list[Operand] = []
+        self.repeat: Repeat | None = None
 
     def _empty(self, dtype: DType, shape: tuple[int, ...]) -> Any:
         return self._adapter.empty(self._like, dtype, shape, dense_strides(shape), self._given_stream)
@@ -137,11 +164,13 @@ class Call:
         return placed, operands
 
     def _set_up(self, code: Code) -> tuple[list[Any], list[Operand]]:
-        module, u8, placed, operands = code.module, DTYPES["u8"], [], []
+        module, placed, operands = code.module, [], []
         contents = self._weights.contents(code.bundle, module)
         for number, (weight, data) in enumerate(zip(module.weights, contents, strict=True)):
             array = (
-                self._empty(u8, (weight.length,)) if data is None else self._copy_out(data.ctypes.data, u8, data.shape)
+                self._empty(_U8, (weight.length,))
+                if data is None
+                else self._copy_out(data.ctypes.data, _U8, data.shape)
             )
             placed.append(array)
             operands.append(Operand(f"weight {number}", arrays.view_of(array), "scratch" if data is None else "input"))
@@ -165,7 +194,7 @@ class Call:
         key = self.device, self._place, code.module.name, code.variant.function, invocation.arguments, str(scalars)
         prepared = known.get(key) or self._prepare(BoundPlan(invocation, scalars), code.variant.plan)
         for number, length in enumerate(prepared.allocations):
-            self._add(f"allocation {number}", self._empty(DTYPES["u8"], (length,)), "scratch")
+            self._add(f"allocation {number}", self._empty(_U8, (length,)), "scratch")
         first_weight = len(self._arrays)
         weights, operands = self._placed_weights(code) if code.module.weights else ([], [])
         self._arrays += weights
@@ -185,6 +214,18 @@ class Call:
                 known.clear()
             known[key] = prepared._replace(run=run)
         run(self._addresses(), scalars, self._stream)
+        passed = list(self._values.values())
+        is_as_given = len(passed) == invocation.first_allocation and all(map(operator.is_, passed, self._arrays))
+        only_reads = all(operand.role == "input" for operand in self._operands[: len(passed)])
+        if passed and is_as_given and only_reads and not any(isinstance(result, _Within) for result in results):
+            self.repeat = Repeat(
+                next(number for number, each in enumerate(passed) if each is self._like),
+                self._place != HOST,
+                prepared._replace(run=run),
+                [DTYPES[parameter.dtype] for parameter in self._kernel.outputs],
+                [operand.view.address for operand in operands],
+                isinstance(self.device, SimulatedDevice),
+            )
         tied = {parameter.result for parameter in self._kernel.inputs if is_storage(parameter)}
         return [
             self._copy_out(*result) if isinstance(result, _Within) and number not in tied else result

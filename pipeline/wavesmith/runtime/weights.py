@@ -43,6 +43,13 @@ class Weights:
             for path in [parameters] if isinstance(parameters, str | os.PathLike) else parameters:
                 self._read(Path(path))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy prepares for itself: what is prepared holds this process's driver handles."""
+        return {"_entries": self._entries}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(vars(Weights()), **state)
+
     def _read(self, path: Path) -> None:
         if path.suffix.lower() not in _SUFFIXES:
             raise ArgumentError(f"{path} is not a parameter file; those end in {', '.join(_SUFFIXES)}")
