@@ -53,8 +53,16 @@ def test_sizes_around_each_block_tile_and_slab(layout):
         np.testing.assert_array_equal(ws.matmul(in_layout(a, layout[0]), in_layout(b, layout[1])), a @ b)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, ml_dtypes.float8_e4m3fn])
+def test_few_rows_which_are_summed_along_k(dtype):
+    for m, n, k in [(1, 1, 1), (1, 71, 133), (2, 5, 16), (4, 64, 7), (18, 67, 50), (19, 67, 50), (55, 9, 40)]:
+        x, w = integers(m, k), integers(n, k)[::-1].copy()
+        result = ws.linear(x.astype(dtype), w.astype(dtype), dtype="f32")
+        np.testing.assert_array_equal(result, x @ w.T)
+
+
 def test_what_an_earlier_slab_left_in_the_stack_reaches_no_other_sum():
-    x, w = integers(7, 35), integers(11, 35)
+    x, w = integers(25, 35), integers(11, 35)
     x[0, 20], w[2, 20] = np.inf, np.nan
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(ws.linear(x, w), (x[:, None] * w).sum(axis=2))

@@ -104,9 +104,10 @@ def _wrong(spec: Spec, inputs: Mapping[str, Any], result: Array, is_partial: boo
     rows = np.unique(rows[np.linspace(0, len(rows) - 1, max(_MOST_COMPARED // result.shape[1], 16), dtype=int)])
     by_row = [each.name for each in spec.factors[::2]]
     by_row += [each.name for each in spec.epilogue.arrays if each.spread in ("matrix", "column")]
-    wrong = np.zeros_like(written)
+    wrong: Array = np.zeros_like(written)
     wrong[rows] = wrong_elements(spec, {**inputs, **{name: inputs[name][rows] for name in by_row}}, result[rows])
-    return wrong & written
+    wrong &= written
+    return wrong
 
 
 def verify(

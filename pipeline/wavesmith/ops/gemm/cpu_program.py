@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from wavesmith.bundle.gemm import MX_BLOCK
 from wavesmith.errors import SpecError
 from wavesmith.host import cpu_levels
 from wavesmith.ops.expression.conversions import convert, from_storage
 from wavesmith.ops.expression.values import Value, fma
-from wavesmith.ops.gemm.emitter import Emitter, Groups, both, divide, divide_up, smaller, vector_of
+from wavesmith.ops.gemm.emitter import Emitter, Groups, both, divide, divide_up, names, smaller, vector_of
 from wavesmith.ops.gemm.payload import decode_fp4, decode_scale
 from wavesmith.ops.gemm.product import Epilogue, Matrix, Product
 from wavesmith.ops.gemm.table import Schedule
@@ -18,6 +19,7 @@ from wavesmith.ops.gemm.tile_program import ask_for_workgroups
 # Lanes of a vector, and vectors across a block of sums. With _ROWS rows, a block takes three quarters of the registers.
 _VECTORS = {"x86-64-v3": (8, 2), "x86-64-v4": (16, 4), "aarch64": (4, 4)}
 _ROWS = 6
+_FEW_ROWS = 18
 _MOST_LANES, _WIDEST_BLOCK = 16, 64
 _STACK_BYTES = 32 * 1024  # IREE's limit for a task
 _POINTER = "!llvm.ptr"
@@ -99,8 +101,52 @@ class CpuProgram:
                 divide_up(depth, self._lanes), lambda i, _: self._transpose(strip, right, i * self._lanes, column)
             )
 
-        code.loop(divide_up(k, schedule.tile_k), slab)
+        def by_slabs() -> None:
+            code.loop(divide_up(k, schedule.tile_k), slab)
+
+        def by_dots() -> None:
+            code.when(
+                self._height.equals(1), partial(self._dots, a, b, sums, 1, 8), partial(self._dots, a, b, sums, 3, 4)
+            )
+
+        has_lines = self.product.is_regular and a_along_k and self.product.b.along_k and not scales
+        code.when(has_lines and self._height <= _FEW_ROWS, by_dots, by_slabs)
         self._finish(sums, epilogue)
+
+    def _dots(self, a: Matrix, b: Matrix, sums: Buffer, rows: int, columns: int) -> None:
+        """With few rows, turning B round costs more than it saves. Both factors are read in place, along K."""
+        code = self.code
+
+        def widened(factor: Matrix, outer: Value, k: Value) -> Value:
+            stored = code.load(factor.at(code, outer, k), factor.storage, factor.dtype.size)
+            return convert(from_storage(stored, factor.dtype), factor.dtype, self.product.sums)
+
+        def add(x: Value, y: Value, total: Value) -> Value:
+            # LLVM vectorizes a sum of these, though not one of math.fma.
+            return (
+                code.emit(f"llvm.intr.fmuladd({names([x, y, total])}) : (f32, f32, f32) -> f32", "f32")
+                if x.is_float
+                else total + x * y
+            )
+
+        def block(row: Value, column: Value) -> None:
+            def step(k: Value, totals: Groups) -> Groups:
+                down = [widened(a, self._row + smaller(row + i, self._height - 1), k) for i in range(rows)]
+                across = [widened(b, self._column + smaller(column + j, self._width - 1), k) for j in range(columns)]
+                return [
+                    [add(x, *pair) for pair in zip(across, line, strict=True)]
+                    for x, line in zip(down, totals, strict=True)
+                ]
+
+            zeros = [[code.constant(0, self._scalar)] * columns] * rows
+            for i, line in enumerate(code.loop(self.k, step, zeros, lanes=self._lanes)):
+                for j, total in enumerate(line):
+                    code.store(total, sums.at(row + i, column + j), 4)
+
+        def blocks(j: Value, _: Groups) -> None:
+            code.loop(divide_up(self._height, rows), lambda i, _: block(i * rows, j * columns))
+
+        code.loop(divide_up(self._width, columns), blocks)
 
     def _zeros(self, rows: int, columns: int) -> Buffer:
         """Past a ragged edge, sums are computed from zeros or from older values, and dropped."""
