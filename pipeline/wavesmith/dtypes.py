@@ -75,3 +75,9 @@ def find_dtype(name: str) -> DType:
     if dtype := DTYPES.get(plain) or BY_LONG_NAME.get(plain):
         return dtype
     raise SpecError(f"unknown type {name!r}; {suggest(plain, [*DTYPES, *BY_LONG_NAME])}")
+
+
+def dtype_from(dtype: Any) -> DType:
+    """Takes a name, or a type of NumPy or PyTorch."""
+    name = getattr(dtype, "__name__", None) or str(dtype)
+    return BY_LONG_NAME.get(name) or find_dtype(name)

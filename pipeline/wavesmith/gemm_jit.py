@@ -1,7 +1,7 @@
 """Matrix products that are compiled on first use: all the tiles for one layout at once, so that no size recompiles."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from wavesmith.runtime.gemm.layout import Batch, Frame
 from wavesmith.runtime.invocation import Code
 from wavesmith.runtime.views import View
 from wavesmith.schedules import Overrides, gemm_table
-from wavesmith.targets import Target, find_target
+from wavesmith.targets import Target
 
 # Where a size of 1 makes several fit, the first is taken. Loads along K need the least of the chip.
 _LAYOUTS = ("nt", "nn", "tt", "tn")
@@ -44,34 +44,29 @@ def describe_operand(name: str, given: Given, frame: Frame, sums_are_floats: boo
     return Operand(name, given.dtype, frame.spread(name, given))
 
 
-class _CompilingSource:
-    def __init__(
-        self,
-        op: str,
-        names: tuple[str, ...],
-        activation: str,
-        epilogue: str,
-        dtype: DType | None,
-        mx: str,
-        overrides: Overrides,
-    ) -> None:
-        self.label, self.names = op, names
-        self._activation, self._epilogue, self._dtype, self._mx = activation, epilogue, dtype, mx
-        self._overrides = overrides
-        self._specs: dict[Spec, Spec] = {}  # so that each works its expression out once
-        self._obtained: dict[tuple[Spec, Target, tuple[Variant, ...]], Bundle] = {}
+@dataclass
+class CompilingSource:
+    label: str  # the op
+    names: tuple[str, ...]  # the factors', their MX scales', and then the epilogue's operands' in order
+    activation: str
+    epilogue: str
+    dtype: DType | None
+    mx: str
+    overrides: Overrides
+    _specs: dict[Spec, Spec] = field(default_factory=dict)  # so that each works its expression out once
+    _obtained: dict[tuple[Spec, Target, tuple[Variant, ...]], Bundle] = field(default_factory=dict)
 
     def typed(self, given: Sequence[Given], out_dtype: DType | None) -> Typed:
-        if out_dtype and self._dtype and out_dtype is not self._dtype:
-            raise ArgumentError(f"dtype= is {self._dtype}, but out= is an array of {out_dtype}")
-        frame, count = frame_of(self.label, self._mx, self.names, given), 4 if self._mx else 2
+        if out_dtype and self.dtype and out_dtype is not self.dtype:
+            raise ArgumentError(f"dtype= is {self.dtype}, but out= is an array of {out_dtype}")
+        frame, count = frame_of(self.label, self.mx, self.names, given), 4 if self.mx else 2
         a, b = (each.dtype for each in given[:2] if isinstance(each, View))
         operands = [
-            describe_operand(name, each, frame, a.kind == Kind.FLOAT or bool(self._mx))
+            describe_operand(name, each, frame, a.kind == Kind.FLOAT or bool(self.mx))
             for name, each in zip(self.names[count:], given[count:], strict=True)
         ]
-        epilogue = EpilogueSpec(tuple(operands), self._activation, self._epilogue)
-        spec = Spec(self.label, a, b, epilogue, out_dtype or self._dtype, self._mx)
+        epilogue = EpilogueSpec(tuple(operands), self.activation, self.epilogue)
+        spec = Spec(self.label, a, b, epilogue, out_dtype or self.dtype, self.mx)
         spec = self._specs.setdefault(spec, spec)
         for parameter, each in zip(spec.factors[2:], given[2:], strict=False):
             if isinstance(each, View) and each.dtype.name != parameter.dtype:
@@ -91,7 +86,7 @@ class _CompilingSource:
         return best_variant(bundle, bundle.manifest.kernels[0], target, batch)
 
     def _groups(self, spec: Spec, target: Target, batch: Batch) -> Iterator[tuple[str, list[Variant]]]:
-        table = gemm_table(target, self._overrides)
+        table = gemm_table(target, self.overrides)
         layouts = [layout for layout in _LAYOUTS if all(array.has_strides(Facts(layout)) for array in batch.arrays[:2])]
         for layout in layouts if batch.size.k else ():
             sized = replace(spec, n=batch.size.n, k=batch.size.k * (2 if spec.mx == "mxfp4" else 1))
@@ -106,37 +101,18 @@ class _CompilingSource:
         def build() -> Bundle:
             from wavesmith.compiler import gemm, iree
 
-            return gemm.compile_gemm("kernel", spec, target, wanted, self._overrides.script, iree.Options())
+            return gemm.compile_gemm("kernel", spec, target, wanted, self.overrides.script, iree.Options())
 
         label = f"{spec.op} ({spec.a}, {wanted[0].name}) for {target.name}"
-        path, whole = (cache_path(spec, target, self._overrides, each) for each in (wanted, ()))
+        path, whole = (cache_path(spec, target, self.overrides, each) for each in (wanted, ()))
         return cache.obtain(path, build, label, instead=whole)
 
 
 class Gemm(GemmKernel):
-    """`names` are the factors', their MX scales', and then the epilogue's operands' in order."""
-
-    def __init__(
-        self,
-        op: str,
-        names: tuple[str, ...],
-        activation: str,
-        epilogue: str,
-        dtype: DType | None,
-        mx: str,
-        overrides: Overrides,
-    ) -> None:
-        super().__init__(_CompilingSource(op, names, activation, epilogue, dtype, mx, overrides))
-
-    def precompile(self, target: Target | str, values: tuple[Any, ...], out: Any = None) -> None:
+    def precompile(self, target: Target, values: tuple[Any, ...], out: Any = None) -> None:
         """Fill the disk cache with what this call would need on `target`. The arrays may be anywhere."""
         outputs = self._allocate(values, None, None) if out is None else (out,)
         *given, result = describe(self._adopt(values + outputs, None))
         assert isinstance(result, View)
         views = views_by_name(self._names, given) | {"out": result}
-        plan_invocations(
-            self._source.typed(given, result.dtype),
-            find_target(target) if isinstance(target, str) else target,
-            list(views),
-            list(views.values()),
-        )
+        plan_invocations(self._source.typed(given, result.dtype), target, list(views), list(views.values()))

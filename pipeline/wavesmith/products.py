@@ -7,11 +7,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
-from wavesmith.dtypes import find_dtype
+from wavesmith.dtypes import dtype_from
 from wavesmith.errors import ArgumentError, SpecError, suggest
-from wavesmith.gemm_jit import Gemm
+from wavesmith.gemm_jit import CompilingSource, Gemm
 from wavesmith.ops.gemm.spec import FACTOR_NAMES, SCALE_NAMES, operand_order
 from wavesmith.precompilable import Precompilable
 from wavesmith.schedules import Overrides, overrides_from
@@ -138,6 +136,8 @@ def _kernel(
     if not all(isinstance(each, str) for each in (*names, activation, epilogue, mx)):
         raise SpecError("activation=, epilogue=, format= and the names of operands must be strings")
     order = sorted(names, key=operand_order)
-    out = None if dtype is None else find_dtype(np.dtype(dtype).name if isinstance(dtype, type) else str(dtype))
+    out = None if dtype is None else dtype_from(dtype)
     inputs = (*FACTOR_NAMES[op], *SCALE_NAMES * bool(mx), *order)
-    return Gemm(op, inputs, activation, epilogue, out, mx, keyed.overrides if keyed else Overrides()), order
+    return Gemm(
+        CompilingSource(op, inputs, activation, epilogue, out, mx, keyed.overrides if keyed else Overrides())
+    ), order

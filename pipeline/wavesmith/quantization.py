@@ -11,8 +11,9 @@ from typing import Any
 from wavesmith import cache
 from wavesmith.bundle.manifest import Bundle
 from wavesmith.bundle.quantization import Spec
+from wavesmith.dtypes import dtype_from
 from wavesmith.errors import ArgumentError
-from wavesmith.quantized import Quantized, dtype_from
+from wavesmith.quantized import Quantized
 from wavesmith.runtime import arrays
 from wavesmith.runtime.quantize.kernel import QuantizeKernel, adopt_arrays, needs_stand_in
 from wavesmith.runtime.views import View

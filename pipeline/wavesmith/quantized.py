@@ -10,14 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from wavesmith.bundle.quantization import Spec
-from wavesmith.dtypes import BY_LONG_NAME, DType, find_dtype
+from wavesmith.dtypes import dtype_from
 from wavesmith.errors import ArgumentError
-
-
-def dtype_from(dtype: Any) -> DType:
-    """Takes a name, or a type of NumPy or PyTorch."""
-    name = getattr(dtype, "__name__", None) or str(dtype)
-    return BY_LONG_NAME.get(name) or find_dtype(name)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,14 +10,14 @@ from wavesmith import cache
 from wavesmith.bundle import quantization
 from wavesmith.bundle.manifest import Bundle, Kernel
 from wavesmith.bundle.quantized_linear import ANY_K
-from wavesmith.dtypes import F32, DType
+from wavesmith.dtypes import F32, DType, dtype_from
 from wavesmith.errors import ArgumentError, SpecError
 from wavesmith.gemm_jit import describe_operand
 from wavesmith.ops.gemm.spec import EpilogueSpec, operand_order
 from wavesmith.ops.quantized_linear.schedule import CpuSchedule, GpuSchedule, Schedule
 from wavesmith.ops.quantized_linear.spec import OP, Spec, check_format
 from wavesmith.products import KeyedOverrides, named_operands
-from wavesmith.quantized import Quantized, dtype_from
+from wavesmith.quantized import Quantized
 from wavesmith.records import keys
 from wavesmith.runtime.call import Given, describe, views_by_name
 from wavesmith.runtime.gemm.layout import Frame
