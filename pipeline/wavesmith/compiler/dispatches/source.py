@@ -154,10 +154,10 @@ class Prologue:
         part, binding = (transfer.result, transfer.operands[0]) if transfer.results else transfer.operands[:2]
         element, block = element_of(part), self.block
         found = re.search(r":tensor<((?:[\d?]+x)*)\w+>>$", str(binding.type))
-        if not found:
-            raise LeftToIree("its arrays have an encoding")
         if element not in BY_MLIR_NAME or element == "i1":
             raise LeftToIree(f"it works on {element}")
+        if not found:
+            raise LeftToIree("its arrays have an encoding")
         static = [ir.DYNAMIC if size == "?" else int(size) for size in found[1].split("x")[:-1]]
         whole = self.mixed(static, ir.segments(transfer)[-4])
         offsets, sizes, steps, kept = self.slice(transfer, part)
