@@ -1,5 +1,7 @@
 """What is particular to each family: its checks, its model, and the way from a record to its code."""
 
+import csv
+import statistics
 import time
 from pathlib import Path
 
@@ -7,15 +9,21 @@ import pytest
 
 from building import ROOT
 from wavesmith import records
+from wavesmith.bench.tuning import SHAPES
+from wavesmith.bundle.gemm import Size
+from wavesmith.dtypes import BF16
 from wavesmith.families import Mismatch
 from wavesmith.kernel_list import read_entry
+from wavesmith.ops.gemm.spec import Spec
 from wavesmith.runtime.devices import find_device
 from wavesmith.runtime.loading import read_bundle
+from wavesmith.schedules import Overrides, gemm_table
 from wavesmith.targets import TARGETS
 from wavesmith.tuning import packing
 from wavesmith.tuning.jobs import Job
 from wavesmith.tuning.places import Place
 from wavesmith.tuning.problem import Sizes, space_of
+from wavesmith.tuning.spaces import gemm
 from wavesmith.tuning.trials import Trials
 
 MY_OP = ROOT / "samples" / "my_op.mlir"
@@ -108,3 +116,18 @@ def test_candidates_of_format_1_still_run():
     for number, code in job.code.items():
         trials.admit(number, code, job.numbers(number))
     assert (job.problem.kernel["expr"], job.problem.sizes, len(job.code)) == ("x0 + x1", {"items": 20000}, 2)
+
+
+def test_on_times_measured_on_an_h100_the_models_first_choice_is_near_the_best():
+    """They are from `wavesmith bench tuning`, whose shapes the model was not fitted to."""
+    with (ROOT / "tests" / "tuning" / "data" / "h100-microseconds.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    target, spec, reached = TARGETS["cuda"], Spec("matmul", BF16, BF16), []
+    usual = gemm_table(target, Overrides()).usual
+    for *size, layout in SHAPES:
+        column = "x".join(map(str, (*size, layout)))
+        schedules = [usual | {name: int(row[name]) for name in usual.keys() & row.keys()} for row in rows]
+        estimates = [gemm.modelled(spec, layout, Size(*size), numbers, target).seconds for numbers in schedules]
+        times = [float(row[column]) for row in rows]
+        reached.append(min(times) / times[estimates.index(min(estimates))])
+    assert statistics.geometric_mean(reached) > 0.95

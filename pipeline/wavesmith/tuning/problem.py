@@ -119,7 +119,7 @@ def legal(problem: Problem, choices: Mapping[str, Iterable[Any]], fit: Callable[
 
 
 def _varied(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """By estimate, but each further schedule of one GEMM tile stands further back: the model may have the wrong tile."""
+    """By estimate, but each further schedule of one GEMM tile stands further back, as the tile may be wrong."""
     seen, keyed = Counter[object](), []
     for candidate in sorted(candidates, key=lambda each: each.estimate):
         tile = tuple(map(candidate.numbers.get, ("tile_m", "tile_n", "split_k")))
