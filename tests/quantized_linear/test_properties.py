@@ -34,8 +34,7 @@ def _cases():
     sample = [
         ("nf4", True, 64, "bf16", 128),
         ("fp4", False, 32, "f16", 32),
-        ("nf4", True, 4096, "f16", 64),
-        ("fp4", True, 128, "f32", 64),
+        ("fp4", True, 4096, "f32", 64),
         ("nf4", True, 32, "bf16", 1),
     ]
     yield from sample
@@ -52,7 +51,7 @@ def test_formats_types_and_sizes(every_place, format, nested, block, dtype, k_mu
     check_sizes(every_place, spec_of(format, nested, block, dtype), k_multiple)
 
 
-@pytest.mark.sampled
+@pytest.mark.full
 def test_a_wide_layer_takes_several_fragments_a_wave(every_place):
     spec, random = spec_of("nf4", True, 64, "bf16"), np.random.default_rng(0)
     for m, k in ((1, 640), (7, 128), (21, 128)):
@@ -60,10 +59,10 @@ def test_a_wide_layer_takes_several_fragments_a_wave(every_place):
 
 
 def _other_chips():
-    """The default sample has the two whose instructions no main chip has."""
+    """The default sample has the one with no matrix instruction."""
     for chip, target in TARGETS.items():
         if target.driver == "hip" and chip not in ("gfx942", "gfx950", "gfx1100", "gfx1201"):
-            yield pytest.param(chip, marks=() if chip in ("gfx908", "gfx1030") else pytest.mark.full)
+            yield pytest.param(chip, marks=() if chip == "gfx1030" else pytest.mark.full)
 
 
 @pytest.mark.parametrize("chip", list(_other_chips()))
