@@ -51,6 +51,8 @@ def _simplified(formula: list[Any]) -> Formula:
             return cast(Formula, a)
         case ["mul", a, 1] | ["add", a, 0] | ["select", 1, a, _] | ["select", 0, _, a]:
             return cast(Formula, a)
+        case ["eq", ["mul", a, b], ["mul", c, d]] if (a, b) == (d, c):
+            return 1
         case ["eq", a, b] | ["xor", ["lts", a, b], 1] if a == b:
             return 1
     return formula
@@ -208,6 +210,10 @@ class Sizes:
             shape = self._mixed(static, operands[len(operands) - static.count(ir.DYNAMIC) :])
             if source and shape:
                 self._equate(_combined("mul", source), _combined("mul", shape))
+            return shape
+        if name == "tensor.reshape" and getattr(listed := operands[1].owner, "name", "") == "tensor.from_elements":
+            shape = list(map(self._number, listed.operands))
+            self._equate(_combined("mul", source), _combined("mul", shape))
             return shape
         if name in ("tensor.collapse_shape", "tensor.expand_shape"):
             groups = [[axis.value for axis in group] for group in op.attributes["reassociation"]]

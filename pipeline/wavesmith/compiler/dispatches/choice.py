@@ -18,6 +18,8 @@ from wavesmith.ops.elementwise.schedule import Schedule
 from wavesmith.schedules import Overrides, elementwise_schedule, gemm_table, shipped_script
 from wavesmith.targets import Target
 
+_KEEP = "schedule"  # DISPATCH:schedule=iree
+
 
 @dataclass(frozen=True)
 class DispatchInfo:
@@ -81,16 +83,28 @@ def assign(label: str, dispatches: Sequence[Dispatch], target: Target, overrides
 
 
 def _check_takes_numbers(meant: Sequence[Assignment], label: str, overrides: Overrides) -> None:
+    given = {
+        name.rpartition(":"): value
+        for table in overrides.tables
+        for numbers in table.values()
+        for name, value in numbers.items()
+    }
+    if (label, ":", _KEEP) in given:
+        if given.pop((label, ":", _KEEP)) != "iree":
+            raise SpecError(f"{label}:{_KEEP} can only be iree, which leaves that dispatch to IREE")
+        if not any(own == label for own, _, _ in given):
+            return
     if not any(each.script for each in meant):
         raise SpecError(f"{meant[0].name} takes no numbers: it keeps IREE's schedule, because {meant[0].reason}")
     known = {number for each in meant if each.scheduled for number in each.scheduled.numbers()}
-    given = [name.rpartition(":") for table in overrides.tables for numbers in table.values() for name in numbers]
     for number in (number for own, _, number in given if own == label and number not in known):
         raise SpecError(f"{number} is not a number of {meant[0].name}; {suggest(number, sorted(known))}")
 
 
 def _assign(dispatch: Dispatch, target: Target, overrides: Overrides) -> Assignment:
     name, script = dispatch.name, overrides.script
+    if any(_KEEP in numbers for table in overrides.tables for numbers in table.values()):
+        return Assignment(name, reason=f"{_KEEP}=iree was set")
     if script and not library.parameters_of(script):
         return Assignment(name, script)  # it asks for no numbers, so it does its own matching
     info = recognise(dispatch, target)

@@ -8,7 +8,8 @@ from typing import Any
 from wavesmith.compiler import ir
 from wavesmith.compiler.dispatches.lanes import Value
 from wavesmith.compiler.dispatches.replay import Indices, Replay, indices_at, producer_of
-from wavesmith.compiler.dispatches.source import Dispatch, LeftToIree, Prologue, Window, element_of
+from wavesmith.compiler.dispatches.source import BY_MLIR_NAME, Dispatch, LeftToIree, Prologue, Window, element_of
+from wavesmith.dtypes import F32, DType, Kind
 
 SUM = "%sum"
 _WIDENINGS = ("arith.extf", "arith.extsi")
@@ -21,6 +22,16 @@ class Array:
     window: Window
     offset: Value
     strides: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One that is computed has its tensor and that tensor's loops. Its array is then the largest that it reads."""
+
+    array: Array
+    dtype: DType
+    tensor: Any = None
+    loops: Sequence[int] = ()
 
 
 @dataclass
@@ -107,11 +118,14 @@ class Contraction:
                 found[loop] = size if loop not in found or size.constant is not None else found[loop]
         self.sizes = [found[loop] for loop in range(ir.loop_count(op))]
         zero = self.prologue.block.number(0)
-        self._loops = [zero if size.constant == 1 else Value(f"%loop{n}") for n, size in enumerate(self.sizes)]
-        factors = [self._factor(op.operands[side], axes[side]) for side in (0, 1)]
-        self._follow(dispatch, "f32" if factors[0].window.dtype.mlir[0] != "i" else "i32")
+        self.loops = [zero if size.constant == 1 else Value(f"%loop{n}") for n, size in enumerate(self.sizes)]
+        factors = [self._factor(op.operands[side], axes[side], may_narrow=True) for side in (0, 1)]
+        if factors[0].dtype is not factors[1].dtype and not all(each.dtype.is_fp8 for each in factors):
+            factors = [self._factor(op.operands[side], axes[side], may_narrow=False) for side in (0, 1)]
+            factors = list(map(self._widened, factors, op.operands, axes))
+        self._follow(dispatch, "f32" if factors[0].dtype.kind == Kind.FLOAT else "i32")
 
-        moving = [loop for loop, index in enumerate(self._loops) if index.constant is None]
+        moving = [loop for loop, index in enumerate(self.loops) if index.constant is None]
         parallel = [loop for loop in moving if loop in axes[2]]
         sides = [[loop for loop in parallel if loop not in axes[1 - side] and loop in axes[side]] for side in (0, 1)]
         if not all(sides):
@@ -122,24 +136,36 @@ class Contraction:
         self.a, self.b = factors
         self.m, self.n = (max(reversed(side), key=self._merit) for side in sides)
         self.batches = [loop for loop in parallel if loop not in (self.m, self.n)]
-        self.k, self.k_size = self._one_k([loop for loop in moving if loop not in parallel])
+        self.k_loops = [loop for loop in moving if loop not in parallel]
+        self.k, self.k_size = self._one_k(self.k_loops)
 
     def _merit(self, loop: int) -> tuple[bool, float]:
         return self.out.strides[loop].constant == 1, self.sizes[loop].constant or float("inf")
 
     def _follower(self) -> _Follower:
-        return _Follower(self.prologue, self.prologue.block.inner(1), loops=self._loops)
+        return _Follower(self.prologue, self.prologue.block.inner(1), loops=self.loops)
 
-    def _factor(self, tensor: Any, axes: Sequence[int | str]) -> Array:
-        follower = self._follower()
-        follower.element(tensor, [self._loops[int(loop)] for loop in axes])
-        if len(follower.arrays) != 1 or len(follower.loads) != 1 or set(follower.applied) - set(_WIDENINGS):
-            raise LeftToIree("it computes a factor as it goes")
-        return follower.arrays[0]
+    def _factor(self, tensor: Any, axes: Sequence[int | str], may_narrow: bool) -> Factor:
+        """`may_narrow` lets an array that is only widened be multiplied as it is stored, which gives the same sums."""
+        follower, loops = self._follower(), list(map(int, axes))
+        follower.element(tensor, [self.loops[loop] for loop in loops])
+        only_reads = not set(follower.applied) - set(_WIDENINGS if may_narrow else ())
+        if len(follower.arrays) == len(follower.loads) == 1 and only_reads:
+            return Factor(follower.arrays[0], follower.arrays[0].window.dtype)
+        if not follower.arrays or element_of(tensor) not in BY_MLIR_NAME:
+            raise LeftToIree("it computes a factor from indices")
+        largest = max(follower.arrays, key=lambda array: sum(stride.constant != 0 for stride in array.strides))
+        return Factor(largest, BY_MLIR_NAME[element_of(tensor)], tensor, loops)
+
+    def _widened(self, factor: Factor, tensor: Any, axes: Sequence[int | str]) -> Factor:
+        """To the type of the sums, if the two factors' types differ."""
+        if element_of(self._op.operands[0]) == element_of(self._op.operands[1]) or element_of(self._op.result) != "f32":
+            return factor
+        return factor if factor.dtype is F32 else Factor(factor.array, F32, tensor, list(map(int, axes)))
 
     def _follow(self, dispatch: Dispatch, sum_type: str) -> None:
         op, follower = self._op, self._follower()
-        block, wanted, indices = follower.block, element_of(op.result), indices_at(op, 0, self._loops, reduces=True)
+        block, wanted, indices = follower.block, element_of(op.result), indices_at(op, 0, self.loops, reduces=True)
         if wanted not in (("f32", "f16", "bf16") if sum_type == "f32" else ("i32",)):
             raise LeftToIree(f"it adds up in {wanted}")
         total = Value(SUM, sum_type)
@@ -178,9 +204,9 @@ class Contraction:
         if not loops:
             raise LeftToIree("it is an outer product")
         top, inner = self.prologue.block, loops[-1]
-        size = self.sizes[inner]
+        size, stored = self.sizes[inner], [each.array for each in (self.a, self.b) if each.tensor is None]
         for loop in reversed(loops[:-1]):
-            if any(each.strides[loop] != top.multiply(each.strides[inner], size) for each in (self.a, self.b)):
+            if any(each.strides[loop] != top.multiply(each.strides[inner], size) for each in stored):
                 raise LeftToIree("it sums along axes that are not one piece of memory")
             size = top.multiply(size, self.sizes[loop])
         return inner, size

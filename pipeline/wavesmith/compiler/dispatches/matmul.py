@@ -4,18 +4,21 @@ import copy
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from wavesmith.bundle.gemm import ANY_LAYOUT, Facts, Size, best_fit
 from wavesmith.compiler.dispatches import lanes
-from wavesmith.compiler.dispatches.contraction import SUM, Array, Contraction
+from wavesmith.compiler.dispatches.computed_feed import ComputedFeed, TransposingComputedFeed
+from wavesmith.compiler.dispatches.contraction import SUM, Array, Contraction, Factor
+from wavesmith.compiler.dispatches.replay import Replay
 from wavesmith.compiler.dispatches.source import Dispatch, LeftToIree
 from wavesmith.errors import SpecError
 from wavesmith.isa.summary import CodeSummary
 from wavesmith.ops.expression.conversions import storage_type
 from wavesmith.ops.expression.values import Value
-from wavesmith.ops.gemm.emitter import GLOBAL, Emitter, both, divide, widen
+from wavesmith.ops.gemm.emitter import GLOBAL, Emitter, both, divide, widen, words
+from wavesmith.ops.gemm.feeds import Feed
 from wavesmith.ops.gemm.instructions import instructions_for
 from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix
 from wavesmith.ops.gemm.scheduled import lighter_tiling, tile_promises
@@ -61,20 +64,24 @@ def describe(dispatch: Dispatch, op: Any, target: Target) -> Work:
     if (batches or 0) > _MOST_BATCHES:
         raise LeftToIree(f"it has more than {_MOST_BATCHES:,} batches")
     shape = batches, product.sizes[product.m].constant, product.sizes[product.n].constant, product.k_size.constant
-    layout = "".join(
-        letters[0]
-        if factor.strides[product.k].constant == 1
-        else letters[1]
-        if factor.strides[outer].constant == 1
-        else "?"
-        for factor, outer, letters in ((product.a, product.m, "nt"), (product.b, product.n, "tn"))
-    )
+    layout = _letter(product, product.a, product.m, "nt") + _letter(product, product.b, product.n, "tn")
     try:
-        spec = Spec("matmul", product.a.window.dtype, product.b.window.dtype)
+        spec = Spec("matmul", product.a.dtype, product.b.dtype)
         instructions_for(spec.product(Facts(ANY_LAYOUT)), target)
     except SpecError as error:
         raise LeftToIree(str(error)) from None
     return Work(spec, ANY_LAYOUT if "?" in layout else layout, shape)
+
+
+def _letter(product: Contraction, factor: Factor, outer: int, letters: str) -> str:
+    """The first of `letters` if the factor's consecutive elements lie along K, and the second if along M or N."""
+    along_k, along_outer = (factor.array.strides[loop].constant == 1 for loop in (product.k, outer))
+    if factor.tensor is None:
+        return letters[0] if along_k else letters[1] if along_outer else "?"
+    per_chunk = CHUNK // factor.dtype.size
+    if (product.k_size.constant or 1) % per_chunk:
+        raise LeftToIree(f"it computes a factor as it goes, and K is not a fixed multiple of {per_chunk}")
+    return letters[along_outer and not (product.sizes[outer].constant or 1) % per_chunk]
 
 
 def schedule_tiles(dispatch: Dispatch, op: Any, work: Work, target: Target, table: GemmTable) -> "Tiles":
@@ -117,7 +124,7 @@ class Tiles:
         return self.dispatch.script_parameters(target, self.tiling.threads, self._kernel.text)
 
     def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
-        return tile_promises(code, self._kernel.gathering if self._kernel.is_wide is False else self.tiling)
+        return tile_promises(code, self.tiling if self._kernel.has_wide_loads else self._kernel.gathering)
 
     @cached_property
     def _kernel(self) -> "_Kernel":
@@ -136,18 +143,23 @@ class _Kernel:
             size = code.number(self._number(product.sizes[loop], "i32")).apply("arith.maxui", 1)
             rest, self._batch[loop] = divide(rest, size) if loop != product.batches[0] else (rest, rest)
 
-        a, b = self._matrix(product.a, product.m, product.k), self._matrix(product.b, product.n, product.k)
+        a, b = self._matrix(product.a.array, product.m, product.k), self._matrix(product.b.array, product.n, product.k)
         *operands, out = (self._matrix(each, product.m, product.n) for each in (*product.operands, product.out))
         is_regular = not tiling.target.needs_aligned_vectors and out.column_stride == 1
         is_regular &= all(each.column_stride in (0, 1) for each in operands)
         epilogue = Epilogue(operands, out, self._follow, is_regular, product.needs_place)
 
         # Where the sizes of a call decide whether 16-byte loads will do, the kernel holds both loops, in the same LDS.
-        self.is_wide = tiling.product.is_regular and both(self._takes_wide_loads(False), self._takes_wide_loads(True))
+        is_wide = tiling.product.is_regular and both(self._takes_wide_loads(False), self._takes_wide_loads(True))
         self.gathering = replace(tiling, product=replace(tiling.product, is_regular=False))
+        self.has_wide_loads = is_wide is not False and any(each.tensor is None for each in (product.a, product.b))
         narrow = copy.copy(program)
         narrow.tiling = self.gathering
-        code.when(self.is_wide, lambda: program.write(a, b, epilogue), lambda: narrow.write(a, b, epilogue))
+
+        def write(each: TileProgram) -> None:
+            each.write_from([self._feed(each, a, False), self._feed(each, b, True)], epilogue)
+
+        code.when(is_wide, partial(write, program), partial(write, narrow))
         self.text = render("program/tiles.mlir", lines=[*product.prologue.block.lines(), *code.lines])
 
     def _number(self, value: lanes.Value, mlir_type: str = "i64") -> Value | int:
@@ -168,9 +180,40 @@ class _Kernel:
         pointer = code.advance(code.pointer_to(Value(code, f"{parts}#0", base), GLOBAL), first * window.dtype.size)
         return Matrix(pointer, window.dtype, self._number(array.strides[rows]), self._number(array.strides[columns]))
 
+    def _feed(self, program: TileProgram, matrix: Matrix, is_b: bool) -> Feed:
+        product, tiling = self._product, program.tiling
+        factor, outer = (product.b, product.n) if is_b else (product.a, product.m)
+        if factor.tensor is None:
+            return program.feed(matrix, is_b)
+        kind = TransposingComputedFeed if tiling.transposes_in_registers(tiling.factors[is_b]) else ComputedFeed
+        share = program.share_of(matrix, is_b)
+        return kind(share, tiling.factors[is_b], tiling.images[is_b], False, partial(self._chunk, factor, outer))
+
+    def _chunk(self, factor: Factor, outer: int, first: Value, first_k: Value, along_k: bool) -> Value:
+        """A copy of the ops that compute a factor, for 16 bytes of it."""
+        product = self._product
+        block = product.prologue.block.inner(CHUNK // factor.dtype.size)
+        places = {**self._batch, outer: first, product.k: first_k}
+        loops = dict(enumerate(product.loops))
+        loops |= {loop: lanes.Value(index.to("index_castui", "index").name) for loop, index in places.items()}
+        loops[product.k if along_k else outer] = block.ramp(loops[product.k if along_k else outer], True)
+        k_indices = block.split(loops[product.k], [product.sizes[loop] for loop in product.k_loops])
+        loops |= zip(product.k_loops, k_indices, strict=True)
+        chunk = block.vector(Replay(product.prologue, block).element(factor.tensor, [loops[n] for n in factor.loops]))
+        if chunk.type != factor.dtype.mlir:
+            types = f"{block.vector_type(chunk.type)} to {block.vector_type(factor.dtype.mlir)}"
+            chunk = block.write(f"arith.extf {chunk} : {types}", factor.dtype.mlir, [chunk], "each")
+        text = f"vector.bitcast {chunk} : {block.vector_type(chunk.type)} to {words(CHUNK)}"
+        bits = block.write(text, "i32", [chunk])
+        self._code.lines += block.lines()
+        return Value(self._code, bits.name, words(CHUNK))
+
     def _takes_wide_loads(self, is_b: bool) -> Value | bool:
         product, tiling = self._product, self._tiling
-        array, outer = (product.b, product.n) if is_b else (product.a, product.m)
+        own, outer = (product.b, product.n) if is_b else (product.a, product.m)
+        if own.tensor is not None:
+            return True
+        array = own.array
         factor, size = tiling.factors[is_b], array.window.dtype.size
         leading, lines = (outer, tiling.tile[is_b]) if factor.along_k else (product.k, tiling.depth)
         fits = both(
