@@ -71,6 +71,7 @@ def test_with_no_device_the_result_is_labelled_an_estimate(wavesmith, tmp_path):
         (["missing.log", "--list"], "missing.log: No such file"),
         (["k.toml", "-d", "cpu", "-o", "r.toml"], "cannot time kernels for gfx942"),
         (["k.toml", "-d", "cpu", "-o", "c.wsb"], "to time elsewhere"),
+        ([ROOT / "tests" / "tuning" / "data" / "candidates-1.wsb", "--size", 9, "--list"], "sizes already"),
         ([ROOT / "tests" / "data" / "format1" / "kernels.wsb", "-o", "r.toml"], "holds no candidates"),
     ],
 )

@@ -6,6 +6,7 @@ import signal
 import struct
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 from dataclasses import replace
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from wavesmith import records
 from wavesmith.bundle.manifest import VMFB, Bundle
@@ -23,7 +25,8 @@ from wavesmith.tuning import noise, packing
 from wavesmith.tuning.jobs import Job
 from wavesmith.tuning.journal import Journal
 from wavesmith.tuning.problem import Candidate, Problem, Sizes, space_of
-from wavesmith.tuning.search import Search, Settings
+from wavesmith.tuning.search import Outcome, Search, Settings
+from wavesmith.tuning.session import Lost, Session
 from wavesmith.tuning.trials import DeviceFacts
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it writes x86 instructions")
@@ -171,3 +174,47 @@ def test_a_record_of_any_candidate_gives_that_candidates_numbers(table, target, 
 def test_numbers_that_the_user_set_are_held_fixed():
     job = job_for({"expr": "a + b", "dtype": "f32", "schedule": {"threads": 192}}, "gfx942", most=1000)
     assert {job.numbers(number)["threads"] for number in range(len(job.candidates))} == {192}
+
+
+class Runner:
+    """It notes the seconds that it is given. With `is_lost`, it is gone as soon as it is asked for anything."""
+
+    device = None
+
+    def __init__(self, is_lost=False, after=None):
+        self.shares, self.is_lost, self.after = {}, is_lost, after
+
+    def run(self, job, seconds):
+        if self.is_lost:
+            raise Lost("it is gone")
+        if self.after:
+            self.after.wait(60)
+        self.shares[job.problem.name] = seconds
+        return Outcome(records.Record("cpu", "gemm", {"m": job.problem.name}, {}, "estimated"), True)
+
+
+def weighted(job, **weights):
+    return [
+        replace(job, problem=structs.replace(job.problem, name=name, weight=weight, sizes={"items": weight}))
+        for name, weight in weights.items()
+    ]
+
+
+def test_the_budget_is_shared_by_weight_and_a_finished_problem_is_not_repeated(add):
+    jobs, journal, first, second = weighted(add, light=1, heavy=3), Journal(), Runner(), Runner()
+    for runner in first, second:
+        Session(jobs, [runner], journal, print, print).run(time.monotonic() + 4000)
+    assert list(first.shares.items()) == [("heavy", pytest.approx(3000, 0.05)), ("light", pytest.approx(4000, 0.05))]
+    assert second.shares == {}
+
+
+def test_a_lost_workers_problem_goes_to_another(add):
+    gone = threading.Event()
+    lost, sound, saved = Runner(is_lost=True), Runner(after=gone), []
+
+    def say(line):
+        if line == "it is gone":
+            gone.set()
+
+    Session(weighted(add, a=1, b=2, c=3), [lost, sound], Journal(), saved.append, say).run(time.monotonic() + 4000)
+    assert (gone.is_set(), sorted(sound.shares), len(saved)) == (True, ["a", "b", "c"], 3)

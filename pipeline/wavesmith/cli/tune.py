@@ -41,9 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--candidates",
         type=int,
-        default=MOST_CANDIDATES,
         metavar="N",
-        help="the model's N best for each (default: %(default)s)",
+        help=f"the model's N best for each (default: {MOST_CANDIDATES}, or all of a bundle)",
     )
     add("--cluster", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
     add("-j", "--jobs", type=int, default=min(8, os.cpu_count() or 1), help="compiles at once (default: %(default)s)")
@@ -66,7 +65,10 @@ def _seconds(budget: str) -> float:
 def _check(options: argparse.Namespace) -> None:
     """Before the work, which may take hours."""
     output = options.output
-    if min(options.jobs, options.candidates, options.top) < 1 or not 0 < options.timeout < 1e6:
+    if (
+        min(options.jobs, 1 if options.candidates is None else options.candidates, options.top) < 1
+        or not 0 < options.timeout < 1e6
+    ):
         raise SpecError("--jobs, --candidates, --top and --timeout must be positive")
     if options.estimate and options.device:
         raise SpecError("--estimate times nothing, so it takes no --device")
@@ -114,8 +116,7 @@ def run(options: argparse.Namespace) -> int:
         if not target:
             raise SpecError("--cluster needs a --target")
         others = [path for path in options.sources if not _is_bundle(path)]
-        problems = tune_sources.problems(options, others, target, _warn, may_be_empty=bool(jobs))
-        jobs += [Job.of(problem, target, options.candidates) for problem in problems]
+        jobs = tune_sources.jobs(options, others, jobs, target, _warn)
         if options.list:
             print("\n\n".join(map(_ranking, jobs)))
             return 0

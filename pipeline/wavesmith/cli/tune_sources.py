@@ -14,9 +14,11 @@ from wavesmith.kernel_list import Entry, read_entry, read_kernel_list
 from wavesmith.schedules import Overrides
 from wavesmith.targets import Target
 from wavesmith.tuning import sources
+from wavesmith.tuning.jobs import Job
 from wavesmith.tuning.logs import table
 from wavesmith.tuning.logs.shapes import Shape
 from wavesmith.tuning.problem import Problem, Sizes
+from wavesmith.tuning.search import MOST_CANDIDATES
 
 _PROGRAMS = (".mlir", ".mlirbc")
 
@@ -66,23 +68,37 @@ def _fixed(options: argparse.Namespace) -> Overrides:
     return overrides.with_numbers({name: literal(text) for name, text in assignments(options.set, "--set").items()})
 
 
-def problems(
-    options: argparse.Namespace, paths: Sequence[Path], target: Target, warn: Callable[[str], None], may_be_empty: bool
+def _problems(
+    options: argparse.Namespace, paths: Sequence[Path], target: Target, warn: Callable[[str], None]
 ) -> list[Problem]:
-    sizes, fixed, only = _sizes(options), _fixed(options), items(options.only)
+    sizes, fixed = _sizes(options), _fixed(options)
     entries = [replace(entry, overrides=entry.overrides.then(fixed)) for entry in _entries(options, paths)]
     found = list(sources.of_entries(entries, target, sizes, warn))
     usual = table.operands_of(find_dtype(options.dtype).name, "", options.layout)
     logs = [path for path in paths if path.suffix.lower() not in (".toml", *_PROGRAMS)]
     shapes = sources.heaviest_in(logs, options.top, usual, warn) if logs else []
-    if not any(entry.family == "gemm" for entry in entries):
+    if not any(entry.family in ("gemm", "quantized_linear") for entry in entries):
         shapes += [Shape(usual, *shape, 1, 1) for shape in sizes.shapes]
-    found += sources.sharing_alike(sources.of_shapes(shapes, target, fixed, warn))
-    names = [problem.name for problem in found]
+    return found + sources.sharing_alike(sources.of_shapes(shapes, target, fixed, warn))
+
+
+def jobs(
+    options: argparse.Namespace, paths: Sequence[Path], packed: list[Job], target: Target, warn: Callable[[str], None]
+) -> list[Job]:
+    if packed and (options.set or options.schedule or options.size):
+        raise SpecError("a bundle's candidates have their numbers and sizes already; give those when you compile it")
+    problems, only = _problems(options, paths, target, warn), items(options.only)
+    names = [each.name for each in (*problems, *(job.problem for job in packed))]
+    if not names:
+        raise SpecError("there is nothing to tune; give a kernel list, an MLIR file, a log, --expr or --shape")
     for name in only:
         if not any(name in (each, *each.split(":")) for each in names):
             raise SpecError(f"--only names {name!r}, which is not there to tune; {suggest(name, names)}")
-    found = [problem for problem in found if not only or {problem.name, *problem.name.split(":")} & set(only)]
-    if not found and not may_be_empty:
-        raise SpecError("there is nothing to tune; give a kernel list, an MLIR file, a log, --expr or --shape")
-    return sources.distinct(found)
+
+    def is_wanted(problem: Problem) -> bool:
+        return not only or bool({problem.name, *problem.name.split(":")} & set(only))
+
+    return [job.cut_to(options.candidates or job.legal) for job in packed if is_wanted(job.problem)] + [
+        Job.of(problem, target, options.candidates or MOST_CANDIDATES)
+        for problem in sources.distinct(filter(is_wanted, problems))
+    ]

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from wavesmith.errors import SpecError
+from wavesmith.bundle.manifest import FAMILIES
+from wavesmith.errors import SpecError, suggest
 from wavesmith.files import check_format, read_toml, replacing
 from wavesmith.targets import find_target
 
@@ -54,6 +55,8 @@ def from_document(document: Mapping[str, Any], path: Path) -> tuple[Record, ...]
     for number, table in enumerate(document["records"], 1):
         try:
             record = msgspec.convert(table, Record)
+            if record.family not in FAMILIES:
+                raise SpecError(f"unknown family {record.family!r}; {suggest(record.family, FAMILIES)}")
             records.append(msgspec.structs.replace(record, target=find_target(record.target).name))
         except (msgspec.ValidationError, SpecError) as error:
             raise SpecError(f"{path}: record {number}: {str(error).replace('`$.', '`')}") from None

@@ -116,10 +116,10 @@ class Session:
             try:
                 outcome = runner.run(job, seconds)
             except Lost as error:
-                self._say(str(error))
                 with self._lock:
                     self._waiting.insert(0, number)
                     self.outcomes[number] = Outcome(self.outcomes[number].record, False, str(error))
+                self._say(str(error))
                 return
             with self._lock:
                 if outcome.record:
