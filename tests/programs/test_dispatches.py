@@ -10,11 +10,24 @@ from building import OPTIONS, ROOT
 from exported import DATA, NAMES, compiled, dispatches, loaded, verify, widest
 from wavesmith.compiler.program import compile_program, list_dispatches
 from wavesmith.families.program import read_source
+from wavesmith.runtime.loading import Kernels
 from wavesmith.schedules import Overrides
 from wavesmith.targets import find_target
 
 STREAMS = ["bias_gelu_dyn", "chunk_dyn", "vocab_dyn", "vocab_slice", "nchw", "rgb", "mixed", "cat", "transpose_add_dyn"]
-OTHERS = ["embed_dyn", "rope", "last", "mlp_dyn", "mm_alldyn", "mm_two", "linalg", "weights_inline", "hlo"]
+OTHERS = [
+    "embed_dyn",
+    "rope",
+    "last",
+    "mlp_dyn",
+    "mm_alldyn",
+    "mm_two",
+    "linalg",
+    "weights_inline",
+    "hlo",
+    "bmm",
+    "dequant_nn",
+]
 
 
 def cases(**usual):
@@ -34,15 +47,15 @@ def test_the_machine_code_gives_what_stock_iree_gives(name, target):
     assert verify(compiled(name, target))
 
 
-@pytest.mark.parametrize("name, target", cases(gfx942=["bias_gelu_dyn", "mixed"], gfx1201=["transpose_add_static"]))
+@pytest.mark.parametrize(
+    "name, target", cases(gfx942=["bias_gelu_dyn", "mixed", "bmm"], gfx1201=["transpose_add_static"])
+)
 def test_no_access_is_narrower_than_stock_irees(name, target):
     ours, stock = (dispatches(compiled(name, target, scheduled)) for scheduled in (True, False))
     stock = {dispatch.name: code for dispatch, code in stock}
     for dispatch, code in ours:
         assert widest(code.loads) >= widest(stock[dispatch.name].loads), dispatch.name
-        stores = widest(code.stores), widest(stock[dispatch.name].stores)
-        # The one exception: IREE passes a padded product through LDS, and a lane of an MFMA holds four sums.
-        assert stores == (8, 16) if (name, target) == ("bmm", "gfx942") else stores[0] >= stores[1], dispatch.name
+        assert widest(code.stores) >= widest(stock[dispatch.name].stores), dispatch.name
 
 
 @pytest.mark.parametrize("name", STREAMS)
@@ -69,6 +82,16 @@ def test_a_transpose_is_exact_at_its_edges(shape):
 def test_a_product_of_dynamic_sizes_is_exact(m, n, k):
     a, b = (np.random.default_rng(0).integers(-2, 3, shape).astype("f2") for shape in ((m, k), (k, n)))
     np.testing.assert_array_equal(loaded("mm_alldyn")(a, b), a @ b)
+
+
+@pytest.mark.parametrize(
+    "numbers", [{"tile_n": 64, "waves_n": 4}, {"instruction": "mfma_32x32", "tile_m": 64, "waves_m": 2}]
+)
+def test_lanes_trade_sums_whatever_their_share_of_a_tile(numbers):
+    bundle = compiled("mm_alldyn", **numbers)
+    a, b = (np.random.default_rng(0).integers(-2, 3, shape).astype("f2") for shape in ((37, 16), (16, 77)))
+    np.testing.assert_array_equal(Kernels(bundle, "sim:gfx942")["mm_alldyn"](a, b), a @ b)
+    assert widest(dispatches(bundle)[0][1].stores) == 16
 
 
 def test_a_dynamic_mlp_uses_matrix_instructions():
@@ -104,6 +127,11 @@ def test_a_number_can_go_to_one_dispatch():
     assert [any(load.nontemporal for load in code.loads) for _, code in found] == [True, True, True, False]
 
 
+def test_a_dispatch_can_be_left_to_iree():
+    ((dispatch, code),) = dispatches(compiled("chunk_dyn", **{"0:schedule": "iree"}))
+    assert (dispatch.reason, any(load.nontemporal for load in code.loads)) == ("schedule=iree was set", False)
+
+
 @pytest.mark.parametrize(
     "number, message",
     [
@@ -111,6 +139,7 @@ def test_a_number_can_go_to_one_dispatch():
         ("1:threads", "takes no numbers: it keeps IREE's schedule, because it reduces"),
         ("0:threads", "threads is not a number of .*matmul"),
         ("0:split_k", "split_k must be 1"),
+        ("0:schedule", "can only be iree"),
         ("thread", "unknown .* number 'thread'"),
     ],
 )

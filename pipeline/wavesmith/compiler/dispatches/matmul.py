@@ -13,6 +13,7 @@ from wavesmith.compiler.dispatches.computed_feed import ComputedFeed, Transposin
 from wavesmith.compiler.dispatches.contraction import SUM, Array, Contraction, Factor
 from wavesmith.compiler.dispatches.replay import Replay
 from wavesmith.compiler.dispatches.source import Dispatch, LeftToIree
+from wavesmith.compiler.dispatches.wide_stores import TradingTileProgram
 from wavesmith.errors import SpecError
 from wavesmith.isa.summary import CodeSummary
 from wavesmith.ops.expression.conversions import storage_type
@@ -137,7 +138,7 @@ class _Kernel:
         code = self._code = Emitter(target=tiling.target)
         batches = product.prologue.block.product([product.sizes[loop] for loop in product.batches])
         sizes = product.sizes[product.m], product.sizes[product.n], product.k_size, batches
-        program = TileProgram(code, tiling, *(code.number(self._number(size, "i32")) for size in sizes))
+        program = TradingTileProgram(code, tiling, *(code.number(self._number(size, "i32")) for size in sizes))
         self._batch, rest = {}, batch_number(code)
         for loop in reversed(product.batches):
             size = code.number(self._number(product.sizes[loop], "i32")).apply("arith.maxui", 1)

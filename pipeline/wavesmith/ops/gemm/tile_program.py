@@ -1,6 +1,6 @@
 """One workgroup's part of a matrix product, written out from a schedule's numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +13,8 @@ from wavesmith.ops.gemm.main_loop import MainLoop
 from wavesmith.ops.gemm.product import Epilogue, Matrix
 from wavesmith.ops.gemm.results import Axis, Results
 from wavesmith.ops.gemm.tiling import Tiling
+
+Rows = list[tuple[Value, Callable[[], Row]]]  # for each of a lane's rows, where it is and its sums
 
 
 def ask_for_workgroups(code: Emitter, count: Value, batches: Value) -> None:
@@ -107,6 +109,10 @@ class TileProgram:
             registers.append(code.load(pointer, "i8", 1).to("extui", "i32"))
         return registers
 
+    def regroup(self, results: Results, rows: Rows) -> tuple[Results, Rows]:
+        """A subclass may deal the sums out among the lanes anew."""
+        return results, rows
+
     def _store(self, sums: Groups, epilogue: Epilogue) -> None:
         code, tiling, instruction = self.code, self.tiling, self.tiling.instruction
         first_row, first_column = (
@@ -127,9 +133,9 @@ class TileProgram:
 
         def room() -> Value:
             code.barrier()
-            return code.advance(self.lds, self.thread * tiling.room_bytes)
+            return code.advance(self.lds, self.thread * (4 * (results.count * results.piece + 1)))
 
-        rows = [
+        rows: Rows = [
             (first_row + (i * instruction.m + row), partial(row_of, i, row))
             for i in range(down)
             for row in instruction.lane_rows
@@ -138,7 +144,8 @@ class TileProgram:
         results = Results(
             code, epilogue, row_axis, column_axis, first_column, count, instruction.piece, instruction.pitch
         )
+        results, rows = self.regroup(results, rows)
         is_tidy = (
-            epilogue.is_regular and tiling.product.b.outer_multiple % max(instruction.piece, results.columns.group) == 0
+            epilogue.is_regular and tiling.product.b.outer_multiple % max(results.piece, results.columns.group) == 0
         )
         results.write(rows, self._tile_start[1] + tiling.tile[1], None if is_tidy else room)
