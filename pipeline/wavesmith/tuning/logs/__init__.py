@@ -37,6 +37,8 @@ def read_log(path: Path, tally: Tally, usual: Operands = _USUAL) -> None:
     used_before = tally.used_lines
     # A log shares its stream with whatever else the program prints, which need not be UTF-8.
     with path.open(encoding="utf-8-sig", errors="replace") as file:
+        if not file.seekable():
+            raise SpecError(f"{path} is a pipe, and a log is read twice; save it to a file first")
         read_line = _reader_for(file, path, tally, usual)
         file.seek(0)
         start = 1
