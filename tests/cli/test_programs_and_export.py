@@ -111,6 +111,13 @@ def test_our_own_kernels_plans_name_their_arguments(wavesmith, kept):
     assert "size0" in json.loads(Path("axpy.gfx942.plan.json").read_text())["variants"][0]["arguments"]
 
 
+def test_our_products_export_too(wavesmith):
+    finished = wavesmith("export", KEPT / "kernels.wsb", "-o", "out")
+    plans = [json.loads(path.read_text()) for path in Path("out").glob("*.plan.json")]
+    assert (finished.status, {plan["kernel"] for plan in plans}) == (0, {"product", "quantized"})
+    assert all(variant["arguments"] for plan in plans for variant in plan["variants"])
+
+
 def test_export_takes_a_bundle(wavesmith):
     wavesmith("export", KEPT / "weighted.mlir", "-o", "out").assert_fails_with("first run: wavesmith compile")
 
