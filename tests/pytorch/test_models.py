@@ -1,6 +1,9 @@
 """Hugging Face models under both backends: a tiny Llama by default, and SmolLM2-135M under --full."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 import tokenizers
@@ -61,6 +64,22 @@ def test_compare_refuses_what_the_model_cannot_take(tiny, capsys, arguments, mes
 def test_compare_names_a_folder_that_holds_no_model(tmp_path, capsys):
     assert main(["compare", str(tmp_path)]) == 1
     assert f"cannot load {tmp_path}" in capsys.readouterr().err
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("flags", [[], ["--nf4"]])
+def test_a_recorded_model_is_served_on_another_chip_with_no_compiler(tiny, tmp_path, flags):
+    listed, bundle = str(tmp_path / "kernels.toml"), str(tmp_path / "kernels.wsb")
+    command = ["compare", tiny, "--dtype", "bf16", "--tokens", "2", *flags]
+    subprocess.run([sys.executable, "-m", "wavesmith", *command, "--record", listed], check=True, timeout=900)
+    assert main(["compile", listed, "-q", "-j", "1", "--target", "gfx1201", "-o", bundle]) == 0
+    program = (
+        "import sys, wavesmith as ws, wavesmith.cli, wavesmith.compiler.iree as iree;"
+        "iree.find_compiler = lambda: None; ws.serve(sys.argv[1]); sys.exit(wavesmith.cli.main(sys.argv[2:]))"
+    )
+    served = [sys.executable, "-c", program, bundle, *command, "--device", "sim:gfx1201"]
+    environment = {**os.environ, "WAVESMITH_CACHE": str(tmp_path / "empty")}
+    assert "The outputs agree" in subprocess.check_output(served, env=environment, text=True, timeout=900)
 
 
 @pytest.mark.full

@@ -15,7 +15,7 @@ _INFIX = {
     "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "shift_left": "<<", "shift_right": ">>",
     "logical_and": "and", "logical_or": "or",
 }  # fmt: skip
-_PREFIX = {"neg": "-", "bitwise_not": "~", "logical_not": "not ", "copy": ""}
+_PREFIX = {"neg": "-", "bitwise_not": "~", "logical_not": "not "}
 # Each has code of its own that beats the general power, so it is written into the kernel.
 _FIXED_EXPONENTS = (0, 1, 2, 3, 0.5, -0.5, -1)
 
@@ -25,6 +25,8 @@ def _form(op: str, count: int) -> str | None:
     """With {} for each of `count` inputs."""
     if op in _INFIX:
         return f"({{}} {_INFIX[op]} {{}})" if count == 2 else None
+    if op == "copy":
+        return "{}" if count == 1 else None
     if op in _PREFIX:
         return f"({_PREFIX[op]}{{}})" if count == 1 else None
     if not (op.isidentifier() and op.isascii()):
