@@ -1,6 +1,7 @@
 """Calling an exported program: its signature, the sizes that must agree, and its weights."""
 
 import pickle
+import struct
 
 import iree.runtime as rt
 import numpy as np
@@ -81,6 +82,12 @@ def as_archive(folder):
     return [str(folder / "w.irpa")]
 
 
+def as_gguf(folder):
+    header = b"GGUF" + struct.pack("<IQQQ", 3, 1, 0, 5) + b"scale" + struct.pack("<IQIQ", 1, 12, 0, 0)
+    (folder / "w.gguf").write_bytes(header.ljust(64, b"\0") + SCALE.tobytes().ljust(64, b"\0"))
+    return folder / "w.gguf"
+
+
 def cut_short(folder):
     (path := as_safetensors(folder)).write_bytes(path.read_bytes()[:-9])
     return path
@@ -91,8 +98,13 @@ def cut_short(folder):
 )
 @pytest.mark.parametrize(
     "parameters",
-    [as_safetensors, as_archive, lambda _: {"model::scale": torch.nn.Parameter(torch.tensor(SCALE.repeat(2)))[::2]}],
-    ids=["safetensors", "irpa", "dict"],
+    [
+        as_safetensors,
+        as_archive,
+        as_gguf,
+        lambda _: {"model::scale": torch.nn.Parameter(torch.tensor(SCALE.repeat(2)))[::2]},
+    ],
+    ids=["safetensors", "irpa", "gguf", "dict"],
 )
 def test_a_kept_bundle_of_format_2_runs_on_its_weights(file, device, parameters, tmp_path):
     weighted = ws.load(KEPT / file, device, parameters(tmp_path))["weighted"]

@@ -1,5 +1,6 @@
 """What each dispatch of an exported program takes, and that it computes what stock IREE does."""
 
+import re
 import runpy
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import wavesmith as ws
 from building import OPTIONS, ROOT
 from exported import DATA, NAMES, compiled, dispatches, loaded, verify, widest
+from wavesmith.compiler.dispatches.elementwise import Rows
 from wavesmith.compiler.program import compile_program, list_dispatches
 from wavesmith.families.program import read_source
 from wavesmith.runtime.loading import Kernels
@@ -45,6 +47,7 @@ def cases(**usual):
 )
 def test_the_machine_code_gives_what_stock_iree_gives(name, target):
     assert verify(compiled(name, target))
+    assert not any(re.search("spills|did not take", each.reason) for each, _ in dispatches(compiled(name, target)))
 
 
 @pytest.mark.parametrize(
@@ -125,6 +128,15 @@ def test_a_number_can_go_to_one_dispatch():
     found = dispatches(compiled("cat", threads=128, **{"2:threads": 512, "dispatch_3:nontemporal_loads": False}))
     assert [code.threads for _, code in found] == [128, 128, 512, 128]
     assert [any(load.nontemporal for load in code.loads) for _, code in found] == [True, True, True, False]
+
+
+def test_a_kernel_that_fails_its_checks_gives_way_unless_the_user_chose_its_numbers(monkeypatch):
+    monkeypatch.setattr(Rows, "broken_promises", lambda *_: iter(["it is too narrow"]))
+    ((dispatch, code),) = dispatches(compiled.__wrapped__("chunk_dyn"))
+    assert (dispatch.script, any(load.nontemporal for load in code.loads)) == ("", False)
+    assert dispatch.reason.endswith("it is too narrow")
+    with pytest.raises(ws.CompileError, match="did not take"):
+        compiled.__wrapped__("chunk_dyn", threads=128)
 
 
 def test_a_dispatch_can_be_left_to_iree():

@@ -50,6 +50,7 @@ class Assignment:
     script: Script | None = None
     scheduled: Scheduled | None = None
     reason: str = ""
+    may_give_way: bool = False  # to IREE's schedule, with the reason recorded, where ours does not take
 
 
 @dataclass(frozen=True)
@@ -99,21 +100,27 @@ def compile_module(
     while True:
         compiled = _compile_once(name, source, target, assignments, options, program_flags)
         code = summarize(compiled.files[name + manifest.ASSEMBLY].decode(), target)
-        lighter = [
-            replace(each, scheduled=each.scheduled.lighter())
-            if each.scheduled and code[each.name].scratch_bytes
-            else each
-            for each in assignments
-        ]
-        if lighter == list(assignments):
-            break
-        assignments = lighter
-    for each in assignments:
-        if each.script and each.scheduled:
-            used = library.parameters_of(each.script)
-            if problem := next(each.scheduled.broken_promises(code[each.name], target, used), None):
-                raise CompileError(f"the schedule did not take on {each.name} for {target.name}: {problem}")
-    return compiled
+        settled = [_checked(each, code, target) for each in assignments]
+        if settled == list(assignments):
+            return compiled
+        assignments = settled
+
+
+def _checked(assignment: Assignment, code: Mapping[str, CodeSummary], target: Target) -> Assignment:
+    """The same assignment if its code is as promised, or else the next to try."""
+    name, script, scheduled = assignment.name, assignment.script, assignment.scheduled
+    if not script or not scheduled:
+        return assignment
+    try:
+        if code[name].scratch_bytes:
+            return replace(assignment, scheduled=scheduled.lighter())
+        if problem := next(scheduled.broken_promises(code[name], target, library.parameters_of(script)), None):
+            raise CompileError(f"the schedule did not take on {name} for {target.name}: {problem}")
+    except CompileError as error:
+        if not assignment.may_give_way:
+            raise
+        return Assignment(name, reason=str(error))
+    return assignment
 
 
 def _compile_once(

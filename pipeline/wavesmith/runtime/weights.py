@@ -59,7 +59,8 @@ class Weights:
         try:
             index.load(str(path), format=path.suffix.lower()[1:])
         except (RuntimeError, ValueError, IndexError, NotImplementedError) as error:
-            raise ArgumentError(f"{path} is truncated or damaged: {str(error).split('; ')[1:2] or error}") from None
+            cause = "".join(str(error).split("; ")[1:2]) or error  # IREE's messages start with a source location
+            raise ArgumentError(f"{path} is truncated or damaged: {cause}") from None
         self._files.append(index)
         described = _safetensors_header(path) if path.suffix.lower() == ".safetensors" else {}
         for key, entry in index.items():

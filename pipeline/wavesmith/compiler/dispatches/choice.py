@@ -110,18 +110,21 @@ def _assign(dispatch: Dispatch, target: Target, overrides: Overrides) -> Assignm
     info = recognise(dispatch, target)
     if info.work is None:
         return Assignment(name, reason=info.reason)
+    # A program that IREE can compile is not refused over numbers that the user never chose.
+    is_default = not any(numbers for table in overrides.tables for numbers in table.values())
     if isinstance(info.work, matmul.Work):
         tiles = matmul.schedule_tiles(
             dispatch, contraction.find(dispatch), info.work, target, gemm_table(target, overrides)
         )
-        return Assignment(name, shipped_script("program"), tiles)
+        return Assignment(name, shipped_script("program"), tiles, may_give_way=is_default)
     schedule = elementwise_schedule(target, overrides)
     has_one_type = len({dtype.size for dtype, _ in (*info.work.inputs, *info.work.outputs)}) == 1
     if (script or has_one_type or target.driver == "cpu") and (generic := _plain_op(dispatch)):
         return Assignment(
             name, script or shipped_script("elementwise"), _schedule_plain(name, generic, target, schedule)
         )
-    return Assignment(name, shipped_script("program"), elementwise.schedule_rows(dispatch, info.work, target, schedule))
+    rows = elementwise.schedule_rows(dispatch, info.work, target, schedule)
+    return Assignment(name, shipped_script("program"), rows, may_give_way=is_default)
 
 
 def _plain_op(dispatch: Dispatch) -> ir.Operation | None:
