@@ -28,8 +28,8 @@ from wavesmith.targets import Target, find_target
 
 
 def schedule_for(target: Target, overrides: Overrides, spec: Spec | None = None) -> Schedule:
-    numbers, _ = numbers_for(OP, target, overrides, keys.of_quantized_linear(spec) if spec else None)
-    return (CpuSchedule if target.driver == "cpu" else GpuSchedule)(**numbers)
+    numbers, chosen = numbers_for(OP, target, overrides, keys.of_quantized_linear(spec) if spec else None)
+    return CpuSchedule(**numbers) if target.driver == "cpu" else GpuSchedule(**numbers, is_chosen="tiles" in chosen)
 
 
 def cache_path(spec: Spec, target: Target, overrides: Overrides, k_multiples: tuple[int, ...] = ()) -> Path:

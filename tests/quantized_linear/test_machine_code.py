@@ -1,5 +1,7 @@
 """What the default schedules' code must show, for a layer of Llama 8B."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -57,6 +59,18 @@ def test_weights_go_from_wide_loads_to_matrix_instructions(name):
 def test_a_long_epilogue_does_not_spill(name, entry):
     _, _, kernels = build(name, **entry, epilogue="tanh(product) * up + silu(gate) * other")
     assert not any(code.spills or code.scratch_bytes for code in kernels.values())
+
+
+@pytest.mark.full
+def test_a_tile_that_spills_is_left_out_unless_the_user_chose_it():
+    spec, target = Spec.from_entry(LLAMA), TARGETS["gfx1030"]
+    usual = schedule_for(target, Overrides())
+    heavy = {"tiles": [usual.tiles[0], usual.tiles[1] | {"tile_n": 128, "waves_m": 2, "waves_n": 4}]}
+    bundle = compile_quantized_linear("layer", spec, target, replace(usual, **heavy), None, OPTIONS, [128])
+    assert [each.name for each in bundle.manifest.modules[0].dispatches] == ["rows_1", "rows_4", "tiles_64x64"]
+    chosen = schedule_for(target, Overrides().with_numbers(heavy))
+    with pytest.raises(ws.CompileError, match=r"tiles_128x128 .* spills registers on gfx1030"):
+        compile_quantized_linear("layer", spec, target, chosen, None, OPTIONS, [128])
 
 
 @pytest.mark.parametrize("level, shuffle", [("x86-64-v3", "vpshufb"), ("aarch64", "tbl")])

@@ -6,8 +6,8 @@ from dataclasses import replace
 from wavesmith.bundle.manifest import Bundle, Kernel
 from wavesmith.compiler import iree
 from wavesmith.compiler.module import Assignment, Source, compile_module
-from wavesmith.ops.quantized_linear.payload import Variant
-from wavesmith.ops.quantized_linear.schedule import Schedule
+from wavesmith.ops.quantized_linear.payload import Spills, Variant
+from wavesmith.ops.quantized_linear.schedule import GpuSchedule, Schedule
 from wavesmith.ops.quantized_linear.spec import OP, Spec
 from wavesmith.schedules import Script, shipped_script
 from wavesmith.targets import Target
@@ -31,6 +31,12 @@ def compile_quantized_linear(
     ]
     source = Source(f"the payload of {name}", "\n".join(each.text() for each in variants).encode())
     assignments = [Assignment(each.name, script or shipped_script(OP), each) for each in variants]
-    compiled = compile_module(f"{name}.{target.name}", source, target, assignments, options)
+    try:
+        compiled = compile_module(f"{name}.{target.name}", source, target, assignments, options)
+    except Spills:  # a long epilogue can leave no room for the largest tile
+        if not isinstance(schedule, GpuSchedule) or schedule.is_chosen or len(schedule.tiles) == 1:
+            raise
+        smaller = replace(schedule, tiles=schedule.tiles[:-1])
+        return compile_quantized_linear(name, spec, target, smaller, script, options, k_multiples)
     stored = tuple(compiled.variants({each.name: each.facts.guard for each in variants}))
     return compiled.bundle([Kernel(name, OP, spec.definition(), *spec.signature(), stored)])

@@ -29,6 +29,10 @@ from wavesmith.ops.templates import render
 from wavesmith.targets import Target
 
 
+class Spills(CompileError):
+    """A variant needs more registers than a thread has."""
+
+
 @dataclass(frozen=True)
 class _Array:
     name: str
@@ -146,8 +150,9 @@ class Variant:
             yield "its loads are not nontemporal"
 
     def lighter(self) -> NoReturn:
+        """Other numbers need another payload, so it is for the caller to start again."""
         remedy = "fragments, few_rows or waves" if isinstance(self.shape, FewRows) else "the tile's size"
-        raise CompileError(f"{self.name} of {self.spec} spills registers on {self.target.name}; lower {remedy}")
+        raise Spills(f"{self.name} of {self.spec} spills registers on {self.target.name}; lower {remedy}")
 
 
 def _write_tiles(program: TileProgram, weights: Weights, x: Matrix, epilogue: Epilogue) -> None:

@@ -76,6 +76,7 @@ class GpuSchedule:
     direct_to_lds: bool
     order: str
     tiles: list[dict[str, int]]
+    is_chosen: bool = False  # whether the user set the tiles
 
     def variants(self, spec: Spec, k_multiple: int, target: Target) -> dict[Facts, Shape]:
         """In the order that a call tries them."""
