@@ -62,6 +62,21 @@ def test_a_bundle_of_the_first_release_can_be_served(tmp_path):
     assert done.stdout.strip() == "24.0", done.stderr
 
 
+def test_a_product_in_another_layout_is_served_only_when_nothing_can_compile(tmp_path):
+    (listed := tmp_path / "k.toml").write_text('[kernels.k]\nop="matmul"\ndtype="f32"\nlayouts=["nt"]')
+    assert main(["compile", str(listed), "-q", "--target", "cpu", "-o", str(tmp_path / "k.wsb")]) == 0
+    program = (
+        "import sys, numpy as np, wavesmith as ws, wavesmith.compiler.iree as iree; ws.serve(sys.argv[1])\n"
+        "if sys.argv[2:]: iree.find_compiler = lambda: None\n"
+        "x = np.arange(64, dtype='f4').reshape(8, 8)\n"
+        "assert (ws.matmul(x, x.T) == x @ x.T).all() and (ws.matmul(x, x) == x @ x).all()"
+    )
+    for flags, compiles in ((["no compiler"], 0), ([], 1)):
+        done = run("-c", program, tmp_path / "k.wsb", *flags, cache=tmp_path / "cache")
+        assert done.returncode == 0, done.stderr
+        assert len(list(tmp_path.glob("cache/*.wsb"))) == compiles
+
+
 def test_every_family_is_recorded_as_a_valid_entry(tmp_path):
     x = np.ones((16, 64), "f4")
     ws.select(x, "x > limit", limit=0.5), ws.linear(x, ws.quantize(x)), ws.matmul(x, x.T, activation="relu")

@@ -63,12 +63,14 @@ def write(path: Path, bundle: Bundle) -> None:
 
 _in_memory: dict[Path, Bundle] = {}
 _served: dict[Path, Bundle] = {}
+_last_resorts: dict[Path, Bundle] = {}
 _building: dict[Path, threading.Lock] = {}
 
 
-def serve(bundles: Mapping[Path, Bundle]) -> None:
-    """Each stands for the entry that holds all of a kernel's variants, and comes before the disk."""
+def serve(bundles: Mapping[Path, Bundle], last_resorts: Mapping[Path, Bundle]) -> None:
+    """Each stands for the entry of all a kernel's variants. `last_resorts` are for when nothing can compile."""
     _served.update(bundles)
+    _last_resorts.update(last_resorts)
 
 
 def obtained() -> list[Bundle]:
@@ -87,7 +89,7 @@ def _build(path: Path, build: Callable[[], Bundle], label: str, instead: Path | 
     from wavesmith.compiler.iree import find_compiler
 
     if not find_compiler():
-        if instead and (bundle := read(instead)):
+        if instead and (bundle := read(instead) or _last_resorts.get(instead)):
             return bundle
         places = f"{'a served bundle or ' * bool(_served)}the cache at {path.parent}"
         raise CompileError(f"{label} is not in {places}, and iree-base-compiler is not installed")

@@ -1,7 +1,6 @@
 """Ahead of time: list the kernels that a run needed, and later serve them from a bundle. See docs/runtime.md."""
 
 import ast
-import itertools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -98,22 +97,34 @@ def precompile(target: Target) -> None:
 
 def serve(path: str | os.PathLike[str]) -> None:
     """From now on the Python functions, and all that is built on them, take this bundle's kernels first."""
-    from wavesmith.kernel_list import read_entry
+    from wavesmith.bundle.gemm import LAYOUTS
 
-    bundle, served = read_bundle(Path(path)), {}
+    bundle = read_bundle(Path(path))
+    served: dict[Path, Bundle] = {}
+    last_resorts: dict[Path, Bundle] = {}
     for kernel in bundle.manifest.kernels:
-        if kernel.family == "program":
-            continue
-        # A call asks for a product in one layout, and an entry may list several.
-        tables = [kernel.definition | {"layouts": [each]} for each in kernel.definition.get("layouts", ())]
+        alone, table = Bundle(structs.replace(bundle.manifest, kernels=(kernel,)), bundle.files), kernel.definition
         try:
-            recipes = [read_entry(kernel.name, table, Path()).recipe for table in tables or [kernel.definition]]
+            if kernel.family == "gemm":
+                # A call asks for one layout, and which can depend on the chip. Every product has a variant for any.
+                for layout in LAYOUTS:
+                    places = dict.fromkeys(_cache_paths(alone, table | {"layouts": [layout]}), alone)
+                    (served if layout in table["layouts"] else last_resorts).update(places)
+            elif kernel.family != "program":
+                served.update(dict.fromkeys(_cache_paths(alone, table), alone))
         except SpecError as error:
             raise BundleError(f"{path}: this wavesmith cannot serve {kernel.name}: {error}") from None
-        alone = Bundle(structs.replace(bundle.manifest, kernels=(kernel,)), bundle.files)
-        for recipe, target in itertools.product(recipes, TARGETS.keys() & bundle.targets):
-            if recipe.cache_path and bundle.variants(kernel, target):
-                served[recipe.cache_path(TARGETS[target], Overrides())] = alone
     if not served:
         raise BundleError(f"{path} has no kernel that the Python functions would ask for; open it with load()")
-    cache.serve(served)
+    cache.serve(served, last_resorts)
+
+
+def _cache_paths(bundle: Bundle, table: dict[str, Any]) -> list[Path]:
+    """Where the Python functions look for `table`, on each target that the bundle's one kernel has code for."""
+    from wavesmith.kernel_list import read_entry
+
+    (kernel,) = bundle.manifest.kernels
+    path_for = read_entry(kernel.name, table, Path()).recipe.cache_path
+    assert path_for
+    targets = [target for name, target in TARGETS.items() if bundle.variants(kernel, name)]
+    return [path_for(target, Overrides()) for target in targets]

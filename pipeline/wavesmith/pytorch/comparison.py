@@ -1,7 +1,8 @@
 """A Hugging Face model with and without wavesmith."""
 
+import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,6 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from wavesmith.bench.timing import wall_times
 from wavesmith.dtypes import DTYPES
 from wavesmith.errors import SpecError, WavesmithError
 from wavesmith.pytorch.reports import report
@@ -20,6 +20,7 @@ from wavesmith.runtime.devices import Gpu, SimulatedDevice, find_device
 # Of the outputs' root mean square. A fused kernel rounds once where eager rounds after each op, in every layer.
 _LIMITS = {"f32": 1e-4, "f16": 1e-2, "bf16": 8e-2}
 _ROUNDS = 5
+_Side = Callable[[], AbstractContextManager[None]]
 
 
 @dataclass(frozen=True)
@@ -87,17 +88,30 @@ def _with_forward(model: Any, forward: Callable[..., Any]) -> Iterator[None]:
         model.forward = original
 
 
-def _run(model: Any, prompt: Any, context: Callable[[], AbstractContextManager[None]], count: int) -> tuple[Any, Any]:
+def _run(model: Any, prompt: Any, count: int) -> tuple[Any, list[int]]:
     """The logits of each greedy step, and its token. A model that does not generate gives its output alone."""
-    with context():
-        if not model.can_generate():
-            return model(input_ids=prompt)[0], []
-        lengths = {"min_new_tokens": count, "max_new_tokens": count}
-        wanted = {"output_logits": True, "return_dict_in_generate": True, "disable_compile": True, "pad_token_id": 0}
-        output = model.generate(
-            prompt, attention_mask=torch.ones_like(prompt), do_sample=False, num_beams=1, **lengths, **wanted
-        )
+    if not model.can_generate():
+        return model(input_ids=prompt)[0], []
+    lengths = {"min_new_tokens": count, "max_new_tokens": count}
+    wanted = {"output_logits": True, "return_dict_in_generate": True, "disable_compile": True, "pad_token_id": 0}
+    output = model.generate(
+        prompt, attention_mask=torch.ones_like(prompt), do_sample=False, num_beams=1, **lengths, **wanted
+    )
     return torch.cat(output.logits), output.sequences[0, prompt.numel() :].tolist()
+
+
+def _timed(side: _Side, work: Callable[[], Any], place: Any) -> tuple[float, Any]:
+    """Changing sides is not part of the time."""
+    with side():
+        start, result = time.perf_counter(), work()
+        if place.type == "cuda":
+            torch.cuda.synchronize(place)
+        return time.perf_counter() - start, result
+
+
+def _medians(sides: Sequence[_Side], work: Callable[[], Any], place: Any) -> tuple[float, ...]:
+    rounds = [[_timed(side, work, place)[0] for side in sides] for _ in range(_ROUNDS)]
+    return tuple(map(statistics.median, zip(*rounds, strict=True)))
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
@@ -116,21 +130,19 @@ def compare(name: str, prompt: str, count: int, dtype: str | None, where: Any, n
         raise SpecError(f"the prompt has {tokens.numel()} tokens; with those to generate, {name} takes 1 to {room}")
 
     run = partial(_run, model, tokens)
-    sides = [partial(run, nullcontext)]
+    sides: list[_Side] = [nullcontext]
     if nf4:
         from wavesmith import bitsandbytes
 
         bitsandbytes.disable()
         bitsandbytes.calls.clear()
-        sides.append(partial(run, partial(_under_bitsandbytes, simulator)))
+        sides.append(partial(_under_bitsandbytes, simulator))
     else:
         report(reset=True)
         compiled = torch.compile(model.forward, backend="wavesmith", options={"matmul": matmul, "device": simulator})
-        sides.append(partial(run, partial(_with_forward, model, compiled)))
-    expected, their_tokens = sides[0](count)
-    start = time.perf_counter()
-    found, our_tokens = sides[1](count)
-    first_seconds = time.perf_counter() - start
+        sides.append(partial(_with_forward, model, compiled))
+    _, (expected, their_tokens) = _timed(sides[0], partial(run, count), place)
+    first_seconds, (found, our_tokens) = _timed(sides[1], partial(run, count), place)
     # After the first token that differs, the two read different texts.
     steps = next((step for step, token in enumerate(our_tokens, 1) if token != their_tokens[step - 1]), None)
     found, expected = found[:steps].double(), expected[:steps].double()
@@ -141,10 +153,5 @@ def compare(name: str, prompt: str, count: int, dtype: str | None, where: Any, n
         taken = "\n".join(["Calls that wavesmith took", *(f"{n:6}  {op}" for op, n in bitsandbytes.calls.items())])
 
     works = {f"read {tokens.numel()} tokens": 1} | ({f"and generate {count}": count} if generates and count > 1 else {})
-    wait = partial(torch.cuda.synchronize, place) if isinstance(device, Gpu) else lambda: None
-    seconds = {
-        work: tuple(wall_times([partial(side, length) for side in sides], rounds=_ROUNDS, wait=wait))
-        for work, length in works.items()
-        if not simulator
-    }
+    seconds = {work: _medians(sides, partial(run, length), place) for work, length in works.items() if not simulator}
     return Comparison(device.name, dtype, error, _LIMITS[dtype], texts, seconds, first_seconds, taken)
