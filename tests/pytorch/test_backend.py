@@ -43,6 +43,22 @@ def test_a_linear_layer_takes_its_epilogue(real_place):
     assert set(found.kernels) == {"matmul, then (product + x0)", "matmul, then (relu(x0) * product)"}
 
 
+def test_a_bias_may_be_computed(real_place):
+    def layer(x, weight, bias):
+        return functional.linear(x, weight, bias * 0.5)
+
+    check(layer, real_place, *(small_integers(*shape, dtype=torch.float16) for shape in ((9, 64), (48, 64), (48,))))
+
+
+def test_a_linear_layer_runs_under_autocast(real_place):
+    def layer(x, weight, bias):
+        with torch.autocast(x.device.type, dtype=torch.float16):
+            return functional.linear(x, weight, bias)
+
+    found = check(layer, real_place, small_integers(9, 64), small_integers(48, 64), small_integers(48))
+    assert found.kernels == {"cast(x0, 'f16')": 3, "matmul, then (product + x0)": 1}
+
+
 def test_batched_products_keep_their_batches(real_place):
     def scores(q, k, mask):
         return q @ k.transpose(2, 3) * 0.25 + mask

@@ -73,6 +73,9 @@ class Group:
 
     def absorb(self, step: Step) -> bool:
         """`step` comes before all that the group has."""
+        # PyTorch's matmul may stand in for ours, and needs the bias in memory.
+        if any(each.kind == "matmul" and step.result in each.sources.values() for each in self.steps):
+            return False
         is_broadcast = _shape(step.result) != _shape(self.result) and self.steps[-1].kind != "select"
         if is_broadcast and not all(node.op in _CHEAP for node in step.nodes):
             return False
