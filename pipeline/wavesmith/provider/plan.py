@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from operator import index
 from typing import Any
 
 from wavesmith.errors import ArgumentError
@@ -41,7 +42,7 @@ class Plan:
     def execute(self, buffers: Mapping[str, int], workspace: int = 0, stream: Any = None) -> None:
         """`buffers` has an address for each input and output. On a GPU it allocates nothing, and does not wait."""
         try:
-            addresses = [buffers[name] + offset for name, offset in zip(self._names, self._offsets, strict=True)]
+            addresses = [index(buffers[name]) + at for name, at in zip(self._names, self._offsets, strict=True)]
         except KeyError as error:
             raise ArgumentError(f"there is no buffer for {error.args[0]}") from None
         except TypeError:
@@ -62,7 +63,7 @@ class Plan:
     def _replay_for(self, addresses: Sequence[int]) -> Replay:
         """A launch's pointers are rounded down to `ALIGNMENT`, so its offsets depend on what that cuts off."""
         for name, address, offset in zip(self._names, addresses, self._offsets, strict=True):
-            if not isinstance(address, int) or (address - offset) % BUFFER_ALIGNMENT:
+            if (address - offset) % BUFFER_ALIGNMENT:
                 raise ArgumentError(
                     f"the buffer of {name} must start at a multiple of {BUFFER_ALIGNMENT}; give the tensor an offset"
                 )
