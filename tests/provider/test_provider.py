@@ -166,7 +166,7 @@ def test_bad_buffers_are_refused_before_any_launch():
         ({"x": good["x"]}, "no buffer for kept"),
         (good | {"x": "room"}, "as an integer"),
         (good | {"x": 0}, "null"),
-        (good | {"x": np.zeros(4, "f4")}, "takes an address, as an integer"),
+        (good | {"x": room.numpy()}, "takes an address, as an integer"),
         (good | {"x": good["x"] + 4}, "multiple of 16"),
         (good | {"kept": good["x"] + 16}, "share memory"),
         (good, "needs the address of a workspace"),
