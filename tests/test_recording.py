@@ -98,6 +98,14 @@ def test_a_program_that_runs_no_kernel_leaves_the_list_alone(tmp_path):
     assert done.returncode == 1 and "no kernel has run" in done.stderr and listed.read_text() == "mine"
 
 
+def test_a_list_that_was_not_named_is_not_replaced(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "program.py").write_text(PROGRAM)
+    (listed := tmp_path / "kernels.toml").write_text("mine")
+    assert main(["record", "program.py", "cpu"]) == 1
+    assert "kernels.toml exists" in capsys.readouterr().err and listed.read_text() == "mine"
+
+
 def test_variants_that_differ_only_in_caching_are_both_kept(tmp_path):
     (listed := tmp_path / "k.toml").write_text(
         '[kernels.k]\nexpr="a * b"\ndtype="f32"\nviews=["3d: stream cached stream"]'

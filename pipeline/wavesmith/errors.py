@@ -28,6 +28,10 @@ class DeviceError(WavesmithError):
     """A device or driver that is missing, or a call into it that failed."""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known ones, or all of them."""
     choices = list(known)
