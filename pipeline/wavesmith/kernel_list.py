@@ -30,6 +30,8 @@ def read_kernel_list(path: Path) -> list[Entry]:
     document = read_toml(path)
     check_format(document.pop("format", FORMAT), FORMAT, path)
     kernels, records = document.pop("kernels", {}), document.pop("records", "")
+    if isinstance(records, list) and not kernels:
+        raise SpecError(f"{path} holds tuning records, not kernels; give it to compile as --records, or to tune as -o")
     if not isinstance(records, str):
         raise SpecError(f"{path}: records in a kernel list is the path of a file of tuning records")
     for key in document:

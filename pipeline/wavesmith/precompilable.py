@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec
 
+from wavesmith.errors import ArgumentError
 from wavesmith.targets import find_target
 
 _Arguments = ParamSpec("_Arguments")
@@ -19,4 +20,8 @@ class Precompilable(Generic[_Arguments]):
 
     def precompile(self, target: str, /, *args: Any, **named: Any) -> None:
         """Fill the disk cache with what this call would need on `target`. The arrays may be anywhere."""
+        if not isinstance(target, str):
+            raise ArgumentError(
+                "precompile takes a target's name first, such as 'gfx942', and then the call's arguments"
+            )
         self._function(*args, **{**named, "device": find_target(target)})

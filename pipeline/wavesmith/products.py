@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Mapping
 from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 from wavesmith.dtypes import dtype_from
@@ -47,6 +48,8 @@ def matmul(
     `epilogue` is an elementwise expression that is applied last. In it, `product` is the value so far, and other
     names come from `operands`. With `format="mxfp8"` or `"mxfp4"`, the scales are those of blocks along K.
     """
+    if _is_quantized(b):
+        raise ArgumentError("quantized weights go to linear(x, w), which gives x @ w.T")
     kernel, values = prepare_call(
         "matmul", a, b, bias=bias, alpha=alpha, beta=beta, c=c, scale_a=scale_a, scale_b=scale_b, operands=operands,
         activation=activation, epilogue=epilogue, format=format, dtype=dtype, schedule=schedule, transform=transform,
@@ -57,8 +60,7 @@ def matmul(
 @Precompilable
 def linear(x: Any, w: Any, bias: Any = None, **options: Any) -> Any:
     """`x @ w.T`, for a plain or a quantized `w`. It takes matmul's options."""
-    quantized = sys.modules.get("wavesmith.quantized")
-    if quantized and isinstance(w, quantized.Quantized):
+    if _is_quantized(w):
         from wavesmith import quantized_linear
 
         if isinstance(options.get("device"), Target):
@@ -67,6 +69,11 @@ def linear(x: Any, w: Any, bias: Any = None, **options: Any) -> Any:
     how = [options.pop(name, None) for name in ("out", "device", "stream", "launcher")]
     kernel, values = prepare_call("linear", x, w, bias=bias, **options)
     return _run(kernel, values, *how)
+
+
+def _is_quantized(factor: Any) -> bool:
+    quantized = sys.modules.get("wavesmith.quantized")
+    return quantized is not None and isinstance(factor, quantized.Quantized)
 
 
 def _run(kernel: Gemm, values: tuple[Any, ...], out: Any, device: Any, stream: Any, launcher: Any) -> Any:
@@ -106,9 +113,12 @@ def named_operands(op: str, usual: Mapping[str, Any], operands: Mapping[str, Any
     named = {name: value for name, value in usual.items() if value is not None}
     for name in usual:
         if name not in _USUAL:
-            raise ArgumentError(f"{op} has no option {name!r}; {suggest(name, inspect.signature(matmul).parameters)}")
-    if "beta" in named and "c" not in named and named.pop("beta") != 0:
+            options = list(inspect.signature(matmul).parameters)[2:]
+            raise ArgumentError(f"{op} has no option {name!r}; {suggest(name, options)}")
+    if "beta" in named and "c" not in named and not (isinstance(beta := named.pop("beta"), Real) and beta == 0):
         raise ArgumentError("beta= multiplies c=, which was not given")
+    if not (operands is None or isinstance(operands, Mapping)):
+        raise ArgumentError(f"operands= takes a dict by name, such as {{'up': up}}, not {type(operands).__name__}")
     for name, value in operands.items() if operands else ():
         if name in named:
             raise ArgumentError(f"{name!r} is given both as an option and among the operands")

@@ -216,6 +216,8 @@ def overrides_from(
     family: str, schedule: Numbers | str | PathLike[str] | None, transform: str | PathLike[str] | None
 ) -> Overrides:
     """From the `schedule=` and `transform=` arguments of the Python functions."""
+    if not (schedule is None or isinstance(schedule, Mapping | str | PathLike)):
+        raise SpecError(f"schedule= takes a dict of numbers or a file's path, not {schedule!r:.40}")
     overrides = Overrides()
     if schedule is not None:
         overrides = (

@@ -31,6 +31,11 @@ def no_compiling(monkeypatch):
         (A, B, {"bias": np.ones(4, "f2")}, "bias has shape (4,), which does not broadcast to the result's (4, 8)"),
         (A, B, {"c": np.ones((2, 4, 8), "f2")}, "c has shape (2, 4, 8)"),
         (A, B, {"beta": 2}, "beta= multiplies c=, which was not given"),
+        (A, B, {"beta": A @ B}, "beta= multiplies c=, which was not given"),
+        (A, B, {"epilogue": "product * up", "operands": [A @ B]}, "operands= takes a dict by name"),
+        (A, B, {"epilogue": "product * up", "operands": A @ B}, "operands= takes a dict by name"),
+        (A, ws.Quantized("nf4", 64, (8, 32), "f16", np.ones((128, 1), "u1"), np.ones(4, "f4")), {}, "go to linear"),
+        (A, B, {"schedule": 128}, "schedule= takes a dict of numbers or a file's path, not 128"),
         (A, B, {"activation": "gleu"}, "did you mean gelu"),
         (A, B, {"activation": "relu(product) + __import__"}, "unknown activation"),
         (A, B, {"epilogue": "product * up"}, "names 'up', which is not among its operands"),
@@ -62,6 +67,13 @@ def test_a_bad_call(a, b, options, message):
 def test_linear_names_an_unknown_option():
     with pytest.raises(ws.ArgumentError, match="linear has no option 'activaton'; did you mean activation"):
         ws.linear(A, B.T, activaton="relu")
+    with pytest.raises(ws.ArgumentError, match="no option 'up'; choose from bias, "):
+        ws.linear(A, B.T, up=1.0)
+
+
+def test_precompile_takes_its_target_first():
+    with pytest.raises(ws.ArgumentError, match="precompile takes a target's name first"):
+        ws.matmul.precompile(A, B)
 
 
 @pytest.mark.parametrize(

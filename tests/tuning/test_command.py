@@ -56,6 +56,12 @@ def test_with_no_device_the_result_is_labelled_an_estimate(wavesmith, tmp_path):
     assert "nothing timed" in record.method
 
 
+def test_a_run_whose_only_shape_is_left_out_says_so(wavesmith):
+    done = wavesmith("tune", "--shape", "8x8x8", "--layout", "NT", "--dtype", "f64", "-t", "gfx942", "--list")
+    assert done.status == 1
+    assert "left out 8x8x8-f64-nt, with 1 call: " in done.err and "everything was left out" in done.err
+
+
 @pytest.mark.parametrize(
     "words, message",
     [
@@ -68,6 +74,7 @@ def test_with_no_device_the_result_is_labelled_an_estimate(wavesmith, tmp_path):
         (["--expr", "a", "--set", "thread=64", "--list"], "did you mean threads"),
         (["--shape", "4x4", "--list"], "--shape takes MxNxK"),
         (["k.toml", "--only", "splat", "--list"], "did you mean split"),
+        ([ROOT / "tests" / "tuning" / "data" / "records-1.toml", "--list"], "holds tuning records, not kernels"),
         (["missing.log", "--list"], "missing.log: No such file"),
         (["k.toml", "-d", "cpu", "-o", "r.toml"], "cannot time kernels for gfx942"),
         (["k.toml", "-d", "cpu", "-o", "c.wsb"], "to time elsewhere"),

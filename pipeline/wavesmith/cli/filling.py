@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from wavesmith.bundle.gemm import ANY_LAYOUT, MAX_SIZE, Facts, Size, best_fit
 from wavesmith.bundle.manifest import Bundle, Kernel
+from wavesmith.errors import counted
 from wavesmith.targets import find_target
 
 
@@ -23,7 +24,7 @@ class Filling:
     def __str__(self) -> str:
         rounds = "1 round, which" if self.rounds == 1 else f"{self.rounds} rounds, of which the last"
         return (
-            f"takes {self.size} {self.layout} as {self.workgroups} workgroups:"
+            f"takes {self.size} {self.layout} as {counted(self.workgroups, 'workgroup')}:"
             f" {rounds} fills {self.last_round_share:.0%} of {self.compute_units} CUs"
         )
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from wavesmith import records
 from wavesmith.cli import tune_sources
 from wavesmith.cli.text import table
-from wavesmith.errors import SpecError
+from wavesmith.errors import SpecError, counted
 from wavesmith.records import Record
 from wavesmith.targets import find_target
 from wavesmith.tuning import cluster, packing
@@ -149,14 +149,15 @@ def _merge(sources: Sequence[Path], output: Path) -> int:
     given = [*_existing(output), *(record for path in sources for record in records.read(path))]
     records.write(output, given)
     kept = len(records.merge(given))
-    print(f"{output}: {kept} records; {len(given) - kept} gave way to a later or a measured one for the same kernel")
+    replaced = f"{len(given) - kept} gave way to a later or a measured one for the same kernel"
+    print(f"{output}: {counted(kept, 'record')}; {replaced}")
     return 0
 
 
 def _pack(jobs: Sequence[Job], output: Path) -> int:
     count = packing.write(output, jobs)
     missing = [job.problem.name for job in jobs if not job.code]
-    print(f"{output}: {count} kernels for {len(jobs) - len(missing)} problems; time them with")
+    print(f"{output}: {counted(count, 'kernel')} for {counted(len(jobs) - len(missing), 'problem')}; time them with")
     print(f"  wavesmith tune {output.name} -o tuned.toml")
     if missing:
         print(f"not compiled, for lack of time or as shown above: {', '.join(missing)}")

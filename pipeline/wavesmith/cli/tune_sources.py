@@ -27,11 +27,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to tune").add_argument
     add("--only", action="append", default=[], metavar="NAME", help="these kernels of a list, or dispatches")
     add("--expr", help='an expression in place of a file, such as "silu(g) * u"')
-    add("--shape", action="append", default=[], metavar="MxNxK", help="a row-major GEMM, alone or for a list's GEMMs")
+    add("--shape", action="append", default=[], metavar="MxNxK", help="a GEMM in --layout, or sizes for a list's GEMMs")
     add("--dtype", default="bf16", help="for --expr, --shape and rows that name none (default: %(default)s)")
-    add("--size", action="append", default=[], metavar="[NAME=]N", help="elements to time on, or a program's size")
+    add(
+        "--size",
+        action="append",
+        default=[],
+        metavar="[NAME=]N",
+        help="N elements to time on, or NAME=N for a program's dynamic size",
+    )
     add("--top", type=int, default=32, metavar="N", help="a log's N heaviest shapes (default: %(default)s)")
-    add("--layout", choices=LAYOUTS, default="nn", help="for --shape and rows that name none; a linear layer is nt")
+    add(
+        "--layout",
+        type=str.lower,
+        choices=LAYOUTS,
+        default="nn",
+        help="for --shape and rows that name none (default: %(default)s); a linear layer is nt",
+    )
     add("--schedule", type=Path, metavar="FILE", help="hold the numbers of a TOML file fixed")
     add("--set", action="append", default=[], metavar="NUMBER=VALUE", help="hold a number fixed")
 
@@ -89,6 +101,8 @@ def jobs(
         raise SpecError("a bundle's candidates have their numbers and sizes already; give those when you compile it")
     problems, only = _problems(options, paths, target, warn), items(options.only)
     names = [each.name for each in (*problems, *(job.problem for job in packed))]
+    if not names and (paths or options.shape or options.expr):
+        raise SpecError("everything was left out, so there is nothing to tune")
     if not names:
         raise SpecError("there is nothing to tune; give a kernel list, an MLIR file, a log, --expr or --shape")
     for name in only:

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from wavesmith.bundle.gemm import Size
 from wavesmith.dtypes import DTYPES
-from wavesmith.errors import SpecError
+from wavesmith.errors import SpecError, counted
 from wavesmith.kernel_list import Entry
 from wavesmith.ops.gemm.spec import Spec
 from wavesmith.schedules import Overrides
@@ -48,7 +48,7 @@ def of_shapes(shapes: Iterable[Shape], target: Target, overrides: Overrides, war
             spec = Spec("matmul", DTYPES[a], DTYPES[b], out=DTYPES[out])
             problem = gemm.problem_for(spec, layout, size, target, overrides)
         except SpecError as error:
-            warn(f"left out {size.m}x{size.n}x{size.k}-{a}-{layout}, with {shape.calls:,} calls: {error}")
+            warn(f"left out {size.m}x{size.n}x{size.k}-{a}-{layout}, with {counted(shape.calls, 'call')}: {error}")
         else:
             yield structs.replace(problem, weight=shape.weight)
 
@@ -60,7 +60,7 @@ def heaviest_in(logs: Sequence[Path], count: int, usual: Operands, warn: Say) ->
     shapes, total = tally.heaviest(count)
     share = sum(shape.weight for shape in shapes) / total
     rest = f"; the {len(shapes)} heaviest are {share:.1%} of the work (see --top)" if len(shapes) < len(tally) else ""
-    warn(f"{tally.used_lines:,} lines gave {len(tally):,} shapes{rest}")
+    warn(f"{counted(tally.used_lines, 'line')} gave {counted(len(tally), 'shape')}{rest}")
     for reason, skipped in tally.skipped.items():
         warn(f"  {skipped.lines:,} not used, the first at {skipped.first}: {reason}")
     for note in tally.notes:
