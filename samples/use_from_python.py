@@ -7,6 +7,9 @@ import numpy as np
 
 import wavesmith as ws
 
+if len(sys.argv) != 2:
+    sys.exit("give the bundle that `wavesmith compile samples/kernels.toml --target gfx942 -o kernels.wsb` writes")
+
 random = np.random.default_rng(0)
 x, y = random.standard_normal((2, 300, 1024), np.float32)
 
