@@ -173,21 +173,21 @@ def numbers_for(
 
 
 def elementwise_schedule(target: Target, overrides: Overrides, spec: elementwise.Spec | None = None) -> Schedule:
-    numbers, chosen = numbers_for("elementwise", target, overrides, spec and keys.of_elementwise(spec))
+    numbers, chosen = numbers_for("elementwise", target, overrides, keys.of_elementwise(spec) if spec else None)
     schedule = Schedule(**numbers, chosen=chosen)
     schedule.check(target)
     return schedule
 
 
 def select_schedule(target: Target, overrides: Overrides, spec: select.Spec | None = None) -> SelectSchedule:
-    numbers, chosen = numbers_for("select", target, overrides, spec and keys.of_select(spec))
+    numbers, chosen = numbers_for("select", target, overrides, keys.of_select(spec) if spec else None)
     schedule = SelectSchedule(**numbers, chosen=chosen)
     schedule.check(target)
     return schedule
 
 
 def quantize_schedule(target: Target, overrides: Overrides, spec: quantization.Spec | None = None) -> QuantizeSchedule:
-    schedule = QuantizeSchedule(**numbers_for("quantize", target, overrides, spec and spec.definition())[0])
+    schedule = QuantizeSchedule(**numbers_for("quantize", target, overrides, spec.definition() if spec else None)[0])
     schedule.check(target)
     return schedule
 

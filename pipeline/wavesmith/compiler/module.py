@@ -10,7 +10,8 @@ from msgspec import structs
 
 from wavesmith.bundle import manifest
 from wavesmith.bundle.manifest import FORMAT, Bundle, Dispatch, Guard, Kernel, Manifest, Module, Parameter, Variant
-from wavesmith.compiler import constants, host_code, ir, iree, library
+from wavesmith.compiler import constants, ir, iree, library
+from wavesmith.compiler.host_code import HostCode, NoPlan
 from wavesmith.errors import CompileError
 from wavesmith.isa.summary import CodeSummary, split_functions, summarize
 from wavesmith.schedules import Script
@@ -62,8 +63,8 @@ class Compiled:
     constants: tuple[str, ...] = ()  # the text of each of the module's
 
     @cached_property
-    def _host(self) -> host_code.HostCode:
-        return host_code.HostCode(self.host_code, {text: number for number, text in enumerate(self.constants)})
+    def _host(self) -> HostCode:
+        return HostCode(self.host_code, {text: number for number, text in enumerate(self.constants)})
 
     def variants(self, guards: Mapping[str, Guard | None]) -> list[Variant]:
         """One for each of these functions."""
@@ -77,7 +78,7 @@ class Compiled:
         if self.target.driver != "cpu":
             try:
                 plan = self._host.plan(name)
-            except host_code.NoPlan as cause:
+            except NoPlan as cause:
                 reason = str(cause)
         return Variant(self.module.name, name, tuple(self._host.dispatches(name)), guard, plan, reason)
 

@@ -85,9 +85,9 @@ def verify(bundle: Bundle, kernel: Kernel, call: Callable[..., Any], random: np.
     for rank, access in spec.views:
         yield f"{rank}d: {' '.join(access)}"
         inputs = inputs_of((), np.asarray)
-        for each, kind in zip(spec.arrays, access, strict=False):
+        for each, way in zip(spec.arrays, access, strict=False):
             if each.weight == Weight.ARRAY:
-                inputs[each.name] = _ACCESSES[kind](random_array(random, each.dtype, (3,) * (rank - 1) + (256,)))
+                inputs[each.name] = _ACCESSES[way](random_array(random, each.dtype, (3,) * (rank - 1) + (256,)))
         compare(spec, inputs, call(**inputs))
 
     if reusable := [each.name for each in whole if each.dtype is spec.results[0].dtype]:

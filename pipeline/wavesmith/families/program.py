@@ -145,6 +145,7 @@ def sizes_near(kernel: Kernel, size: int, random: np.random.Generator) -> dict[s
         for name in (name for name in names if random.random() < 0.5):
             a, b = (int(each) for each in random.choice([*sizes.values(), *numbers], 2))
             sizes[name] = min(2**16, max(1, int(random.choice([a, a + b, a - b, a * b, -(-size // a) * a]))))
+    assert unmet is not None
     raise CannotVerify(
         f"no sizes were found for which {spell_requirement(kernel, unmet):.100}; pass arrays with --input"
     )

@@ -1,7 +1,7 @@
 """Write straight-line MLIR for a few neighbouring elements at once, one in each lane of a vector."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -150,7 +150,7 @@ class Block:
         return [position, *reversed(indices)] if sizes else []
 
 
-_FOLDS = {
+_FOLDS: dict[str, Callable[[int, int], int]] = {
     "addi": int.__add__,
     "subi": int.__sub__,
     "muli": int.__mul__,
