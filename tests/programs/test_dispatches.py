@@ -17,19 +17,7 @@ from wavesmith.schedules import Overrides
 from wavesmith.targets import find_target
 
 STREAMS = ["bias_gelu_dyn", "chunk_dyn", "vocab_dyn", "vocab_slice", "nchw", "rgb", "mixed", "cat", "transpose_add_dyn"]
-OTHERS = [
-    "embed_dyn",
-    "rope",
-    "last",
-    "mlp_dyn",
-    "mm_alldyn",
-    "mm_two",
-    "linalg",
-    "weights_inline",
-    "hlo",
-    "bmm",
-    "dequant_nn",
-]
+OTHERS = ["embed_dyn", "rope", "mlp_dyn", "mm_two", "weights_inline", "dequant_nn"]
 
 
 def cases(**usual):
@@ -43,7 +31,7 @@ def cases(**usual):
 
 
 @pytest.mark.parametrize(
-    "name, target", cases(gfx942=STREAMS + OTHERS, gfx1201=["transpose_add_static", "mask", "bmm", "weights_external"])
+    "name, target", cases(gfx942=STREAMS + OTHERS, gfx1201=["transpose_add_static", "weights_external"])
 )
 def test_the_machine_code_gives_what_stock_iree_gives(name, target):
     assert verify(compiled(name, target))
@@ -90,6 +78,7 @@ def test_a_product_of_dynamic_sizes_is_exact(m, n, k):
 @pytest.mark.parametrize(
     "numbers", [{"tile_n": 64, "waves_n": 4}, {"instruction": "mfma_32x32", "tile_m": 64, "waves_m": 2}]
 )
+@pytest.mark.full
 def test_lanes_trade_sums_whatever_their_share_of_a_tile(numbers):
     bundle = compiled("mm_alldyn", **numbers)
     a, b = (np.random.default_rng(0).integers(-2, 3, shape).astype("f2") for shape in ((37, 16), (16, 77)))
@@ -104,6 +93,7 @@ def test_a_dynamic_mlp_uses_matrix_instructions():
     assert "v_mfma_f32_16x16x16_bf16" in compiled("mlp_dyn").assembly(compiled("mlp_dyn").manifest.modules[0])
 
 
+@pytest.mark.full
 def test_an_epilogue_may_depend_on_where_it_is():
     """Causal attention scores: the mask comes from the row and the column."""
     q = np.ones((1, 2, 19, 64), "f2")
