@@ -1,7 +1,7 @@
 """Write one thread's program: vectors, memory, branches and loops, on top of the expressions' scalar values."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from wavesmith.ops.expression.values import Body, Value
@@ -47,7 +47,7 @@ def widen(value: Value) -> Value:
 
 @dataclass
 class Emitter(Body):
-    target: Target = None  # type: ignore[assignment]
+    target: Target = field(kw_only=True)
 
     def emit(self, operation: str, result_type: str) -> Value:
         # IREE would spell these two out, though chips have an instruction for each.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from wavesmith.ops.expression.values import Value, where
 from wavesmith.ops.gemm import order
@@ -61,6 +62,10 @@ class MainLoop:
         return Slab((number - int(self._is_ragged)) * self.tiling.depth, number < self._slabs)
 
     def _pipelined(self) -> Groups:
+        """A turn runs from just after one slab's first step is read to the same point in the next.
+
+        So the first reads after a barrier overlap the multiplies of the step before it, and nothing is left at the end.
+        """
         code, tiling = self.code, self.tiling
         schedule, stage_bytes = tiling.schedule, tiling.stage_bytes
         stages, has_one_stage = schedule.stages, schedule.stages == 1
@@ -120,7 +125,7 @@ class MainLoop:
             elif self._is_ragged:
                 last = Slab((self._slabs - 1) * tiling.depth, True, self.k)
                 has_whole_chunks = tiling.product.k_multiple % per_chunk == 0 or divide(self.k, per_chunk)[1].equals(0)
-                code.when(has_whole_chunks, lambda: bring(last, self.lds), lambda: gather(last))  # noqa: B023
+                code.when(has_whole_chunks, partial(bring, last, self.lds), partial(gather, last))
             else:
                 bring(Slab(code.number(0), True), self.lds)
             if self._has_direct:

@@ -139,7 +139,8 @@ class Results:
         """Through LDS, so that a short loop can go over what was in registers."""
         code, epilogue = self.code, self.epilogue
 
-        def write(row: Value, is_inside: Value | bool, number: Value, sum_type: str) -> None:
+        def write(row_place: Value, sum_type: str, number: Value, _: object) -> None:
+            row, is_inside = self.rows.locate(row_place)
             piece, more = divide(number, self.piece)
             place = self.first_column + piece * self.pitch + more
             column, exists = self.columns.locate(place)
@@ -161,4 +162,4 @@ class Results:
             values = [value for piece in sums() for value in piece]
             for number, value in enumerate(values):
                 code.store(value, code.advance(room, number * 4), 4)
-            code.loop(len(values), lambda number, _: write(*self.rows.locate(place), number, values[0].type))  # noqa: B023
+            code.loop(len(values), partial(write, place, values[0].type))
