@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wavesmith import cache
-from wavesmith.bundle.gemm import Facts
+from wavesmith.bundle.gemm import Facts, values_per_element
 from wavesmith.bundle.manifest import Bundle
 from wavesmith.dtypes import F64, DType, Kind
 from wavesmith.errors import ArgumentError
@@ -89,7 +89,7 @@ class CompilingSource:
         table = gemm_table(target, self.overrides)
         layouts = [layout for layout in _LAYOUTS if all(array.has_strides(Facts(layout)) for array in batch.arrays[:2])]
         for layout in layouts if batch.size.k else ():
-            sized = replace(spec, n=batch.size.n, k=batch.size.k * (2 if spec.mx == "mxfp4" else 1))
+            sized = replace(spec, n=batch.size.n, k=batch.size.k * values_per_element(spec.mx))
             for variant in variants.exact_variants(sized, target, table, layout):
                 yield layout, [variant]
         for choose in (variants.general_variants, variants.unaligned_variants):

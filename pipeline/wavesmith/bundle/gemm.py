@@ -20,6 +20,11 @@ Role = Literal["a", "b", "scale"] | Spread
 Strides = tuple[int | None, int | None, int | None]  # of batch, row and column; None is passed at the call
 
 
+def values_per_element(mx: str) -> int:
+    """MXFP4 packs two values of K in a byte."""
+    return 2 if mx == "mxfp4" else 1
+
+
 def roles_of(has_mx_scales: bool, spreads: Sequence[Spread]) -> list[Role]:
     """Of a kernel's arrays, in order. The result is last."""
     scales: list[Role] = ["scale", "scale"] if has_mx_scales else []

@@ -4,7 +4,7 @@ import argparse
 import re
 from dataclasses import dataclass
 
-from wavesmith.bundle.gemm import ANY_LAYOUT, MAX_SIZE, Facts, Size, best_fit
+from wavesmith.bundle.gemm import ANY_LAYOUT, MAX_SIZE, Facts, Size, best_fit, values_per_element
 from wavesmith.bundle.manifest import Bundle, Kernel
 from wavesmith.errors import counted
 from wavesmith.targets import find_target
@@ -43,7 +43,7 @@ def fillings(bundle: Bundle, kernel: Kernel, target: str, size: Size | None) -> 
     units = find_target(target).compute_units
     if kernel.family != "gemm" or not units:
         return {}
-    per_element = 2 if kernel.definition.get("format") == "mxfp4" else 1
+    per_element = values_per_element(kernel.definition.get("format", ""))
     variants = {variant.module: Facts.of(variant.guard) for variant in bundle.variants(kernel, target)}
     if size is None:
         taken = {name: Size(facts.m, facts.n, facts.k) for name, facts in variants.items() if facts.m}

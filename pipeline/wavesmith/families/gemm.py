@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from wavesmith.bundle.gemm import ANY_LAYOUT, MX_BLOCK, Facts, Size, best_fit
+from wavesmith.bundle.gemm import ANY_LAYOUT, MX_BLOCK, Facts, Size, best_fit, values_per_element
 from wavesmith.bundle.manifest import Bundle, Kernel
 from wavesmith.compiler.gemm import compile_gemm
 from wavesmith.compiler.iree import Options
@@ -60,7 +60,7 @@ def sample_inputs(spec: Spec, size: Size, layout: str, random: np.random.Generat
         outer, is_b = size.n if i % 2 else size.m, i % 2 == 1
         if i > 1:
             array = random.integers(
-                126, 129, (*batch, outer, size.k * (2 if spec.mx == "mxfp4" else 1) // MX_BLOCK), np.uint8
+                126, 129, (*batch, outer, size.k * values_per_element(spec.mx) // MX_BLOCK), np.uint8
             )
         elif Facts(layout).along_k("b" if is_b else "a"):
             step = 2 if layout == ANY_LAYOUT else 1

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from wavesmith.bundle.manifest import Parameter, ViewGuard
-from wavesmith.dtypes import DTYPES, DType
+from wavesmith.dtypes import DType
 from wavesmith.runtime.call import BaseCall, Given
-from wavesmith.runtime.invocation import Buffer, Code, Invocation, Run, Scalar
+from wavesmith.runtime.invocation import Code, Invocation, Run, scalars_of
 from wavesmith.runtime.layout import Piece, broadcast_shape, cover
 from wavesmith.runtime.views import View
 from wavesmith.targets import Target
@@ -37,17 +37,10 @@ class Source(Protocol):
 def plan_invocations(typed: Typed, target: Target, views: Sequence[View]) -> list[Invocation]:
     if not views[-1].size:
         return []
-    scalar_types = [DTYPES[parameter.dtype] for parameter in typed.inputs if parameter.is_scalar]
-    scalars = [Scalar(slot, dtype) for slot, dtype in enumerate(scalar_types)]
-    # Bool and fp8 travel as bytes, and MLIR's integers have no sign.
-    carriers = [DTYPES["i8" if view.dtype.size == 1 else view.dtype.mlir] for view in views]
-    invocations = []
+    scalars, invocations = scalars_of(typed.inputs), []
     whole = Piece.whole(views[-1].shape, views)
     for piece, guard, code in cover(whole, typed.max_rank(target), lambda piece: typed.choose(target, piece)):
-        buffers = [
-            Buffer(slot, binding.shift, dtype, (binding.length,), binding.lead * dtype.size)
-            for slot, (binding, dtype) in enumerate(zip(piece.bindings(), carriers, strict=True))
-        ]
+        buffers = [binding.buffer(slot, views[slot].dtype) for slot, binding in enumerate(piece.bindings())]
         invocations.append(Invocation(code, (*buffers, *scalars, *piece.words(guard))))
     return invocations
 

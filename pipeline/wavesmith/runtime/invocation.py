@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from wavesmith.bundle.manifest import Bundle, Kernel, Module, Variant
-from wavesmith.dtypes import DType
+from wavesmith.bundle.manifest import Bundle, Kernel, Module, Parameter, Variant
+from wavesmith.dtypes import DTYPES, DType
 from wavesmith.errors import BundleError
 from wavesmith.runtime.views import View
 from wavesmith.runtime.weights import Weights
@@ -37,6 +37,11 @@ class Buffer:
 class Scalar:
     slot: int
     dtype: DType
+
+
+def scalars_of(parameters: Sequence[Parameter]) -> list[Scalar]:
+    dtypes = [DTYPES[each.dtype] for each in parameters if each.is_scalar]
+    return [Scalar(slot, dtype) for slot, dtype in enumerate(dtypes)]
 
 
 Argument = Buffer | Scalar | int

@@ -8,7 +8,9 @@ from typing import TypeVar
 import numpy as np
 
 from wavesmith.bundle.manifest import Access, ViewGuard
+from wavesmith.dtypes import DTYPES, DType
 from wavesmith.errors import ArgumentError
+from wavesmith.runtime.invocation import Buffer
 from wavesmith.runtime.views import ALIGNMENT, View, extent
 
 MAX_ELEMENTS = 2**30  # in one launch, and in the stretch of each array that it reaches
@@ -62,6 +64,11 @@ class Binding:
     offset: int  # elements from the base to the piece's first
     lead: int  # elements from the base to the piece's lowest
     length: int  # elements from the base to past its highest
+
+    def buffer(self, slot: int, dtype: DType) -> Buffer:
+        # Bool and fp8 travel as bytes, and MLIR's integers have no sign.
+        carrier = DTYPES["i8" if dtype.size == 1 else dtype.mlir]
+        return Buffer(slot, self.shift, carrier, (self.length,), self.lead * carrier.size)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from wavesmith.bundle.gemm import values_per_element
 from wavesmith.dtypes import DTYPES, F32, DType, Kind
 from wavesmith.ops.expression.conversions import storage_type
 from wavesmith.ops.expression.values import Value
@@ -40,7 +41,7 @@ class Product:
 
     @property
     def values_per_element(self) -> int:
-        return 2 if self.mx == "mxfp4" else 1
+        return values_per_element(self.mx)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,17 @@ from typing import Any, Literal
 
 import msgspec
 
-from wavesmith.bundle.gemm import ANY_LAYOUT, LAYOUTS, MAX_SIZE, MX_BLOCK, Facts, Role, Spread, roles_of
+from wavesmith.bundle.gemm import (
+    ANY_LAYOUT,
+    LAYOUTS,
+    MAX_SIZE,
+    MX_BLOCK,
+    Facts,
+    Role,
+    Spread,
+    roles_of,
+    values_per_element,
+)
 from wavesmith.bundle.manifest import Parameter
 from wavesmith.dtypes import BF16, DTYPES, DType, Kind, find_dtype
 from wavesmith.errors import SpecError, suggest
@@ -142,7 +152,7 @@ class Spec:
 
     @property
     def stored_k(self) -> int:
-        return self.k // self.product(Facts(ANY_LAYOUT)).values_per_element
+        return self.k // values_per_element(self.mx)
 
     def product(self, facts: Facts) -> Product:
         a = Factor(self.a, facts.along_k("a"), facts.m or 1, facts.is_unaligned)

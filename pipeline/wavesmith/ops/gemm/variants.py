@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from wavesmith.bundle.gemm import ANY_LAYOUT, Facts, Size, best_fit
+from wavesmith.bundle.gemm import ANY_LAYOUT, Facts, Size, best_fit, values_per_element
 from wavesmith.ops.gemm.cpu_program import check_cpu_schedule
 from wavesmith.ops.gemm.instructions import instructions_for
 from wavesmith.ops.gemm.product import CHUNK
@@ -38,7 +38,7 @@ def variant_of(
 ) -> Variant:
     """Raises SpecError if the schedule is illegal. `sizes` are M, N and K where they are fixed."""
     m, n, k = sizes
-    facts = Facts(layout, m, n, k // spec.product(Facts(layout)).values_per_element)
+    facts = Facts(layout, m, n, k // values_per_element(spec.mx))
     if target.driver == "cpu":
         check_cpu_schedule(schedule)
         return Variant(facts, schedule)

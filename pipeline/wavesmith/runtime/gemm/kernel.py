@@ -12,7 +12,7 @@ from wavesmith.errors import ArgumentError, BundleError
 from wavesmith.runtime.arguments import check_type
 from wavesmith.runtime.call import BaseCall, Given, views_by_name
 from wavesmith.runtime.gemm.layout import Batch, Frame
-from wavesmith.runtime.invocation import Buffer, Code, Invocation, Operand, Run, Scalar, variants_for
+from wavesmith.runtime.invocation import Buffer, Code, Invocation, Operand, Run, scalars_of, variants_for
 from wavesmith.runtime.kernel import ArrayKernel, Layout
 from wavesmith.runtime.views import HOST, View, dense_strides
 from wavesmith.targets import Target
@@ -63,15 +63,13 @@ def plan_invocations(
     typed: Typed, target: Target, names: Sequence[str], views: Sequence[View]
 ) -> tuple[list[Invocation], int]:
     """And how many partial sums their scratch must hold."""
-    scalar_types = [DTYPES[each.dtype] for each in typed.inputs if each.is_scalar]
-    scalars = [Scalar(slot, dtype) for slot, dtype in enumerate(scalar_types)]
+    scalars = scalars_of(typed.inputs)
     invocations, most_partial_sums = [], 0
     for batch, code in _launches(
         typed, target, typed.frame.batches(names, views, typed.roles) if views[-1].size else ()
     ):
-        size, buffers = batch.size, []
-        for slot, (array, view) in enumerate(zip(batch.arrays, views, strict=True)):
-            buffers.append(array.buffer(slot, view.dtype))
+        size = batch.size
+        buffers = [array.binding.buffer(slot, views[slot].dtype) for slot, array in enumerate(batch.arrays)]
         facts, sizes = Facts.of(code.variant.guard), list(size)
         if facts.split_k != 1:
             count = facts.parts(size, target.compute_units) * size.batches * size.m * -(-size.n // PADDING) * PADDING

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from wavesmith.bundle.gemm import ANY_LAYOUT, MAX_SIZE, MX_BLOCK, Facts, Role, Size, Spread
-from wavesmith.dtypes import DTYPES, DType
+from wavesmith.bundle.gemm import ANY_LAYOUT, MAX_SIZE, MX_BLOCK, Facts, Role, Size, Spread, values_per_element
 from wavesmith.errors import ArgumentError
-from wavesmith.runtime.invocation import Buffer
 from wavesmith.runtime.layout import Binding, Operand, Piece, broadcast_shape
 from wavesmith.runtime.views import View
 from wavesmith.targets import Target
@@ -46,7 +44,7 @@ class Frame:
             self._batch = broadcast_shape(names[:2], [replace(view, shape=view.shape[:-2]) for view in (a, b)])
         except ArgumentError:
             raise ArgumentError(f"the factors' batch dimensions do not broadcast together: {shapes}") from None
-        self.k_values = self.k * (2 if mx == "mxfp4" else 1)
+        self.k_values = self.k * values_per_element(mx)
         for name, scale, factor in zip(names[2:], scales, (a, b), strict=False):
             if self.k_values % MX_BLOCK or scale.shape != (*factor.shape[:-1], self.k_values // MX_BLOCK):
                 raise ArgumentError(
@@ -143,11 +141,6 @@ class Placed:
     @property
     def binding(self) -> Binding:
         return Piece(self.shape, (self.operand,)).bindings()[0] if all(self.shape) else Binding(0, 0, 0, 0)
-
-    def buffer(self, slot: int, dtype: DType) -> Buffer:
-        """Bool and fp8 travel as bytes."""
-        carrier, binding = DTYPES["i8" if dtype.size == 1 else dtype.mlir], self.binding
-        return Buffer(slot, binding.shift, carrier, (binding.length,), binding.lead * carrier.size)
 
     def has_strides(self, facts: Facts) -> bool:
         steps = zip(facts.strides(self.role), self.operand.strides, self.shape, strict=True)

@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from wavesmith.bundle.gemm import MAX_SIZE, MX_BLOCK, Facts, Size, best_fit
+from wavesmith.bundle.gemm import MAX_SIZE, MX_BLOCK, Facts, Size, best_fit, values_per_element
 from wavesmith.bundle.manifest import Bundle
 from wavesmith.compiler.gemm import compile_gemm
 from wavesmith.compiler.iree import Options
@@ -97,7 +97,7 @@ def _spec(problem: Problem) -> Spec:
 def _size(problem: Problem) -> Size:
     """With K in stored elements."""
     size = Size(**problem.sizes)
-    return size._replace(k=size.k // 2) if problem.entry["format"] == "mxfp4" else size
+    return size._replace(k=size.k // values_per_element(problem.entry["format"]))
 
 
 def _table(problem: Problem, target: Target) -> GemmTable:
@@ -181,7 +181,7 @@ class _Workload(Workload):
             sample(self._random, dtype, (batches, *shape))
             for dtype, shape in zip((spec.a, spec.b), shapes, strict=True)
         ]
-        blocks = k * (2 if spec.mx == "mxfp4" else 1) // MX_BLOCK
+        blocks = k * values_per_element(spec.mx) // MX_BLOCK
         return factors + [
             self._random.integers(126, 129, (batches, side, blocks), np.uint8) for side in (m, n) if spec.mx
         ]
