@@ -3,12 +3,16 @@
 import functools
 from pathlib import Path
 
+import numpy as np
+
 from wavesmith.compiler import iree
-from wavesmith.compiler.elementwise import compile_elementwise
 from wavesmith.isa.summary import summarize
+from wavesmith.ops import part_of
+from wavesmith.ops.checking import Trial
+from wavesmith.ops.elementwise.family import FAMILY
 from wavesmith.ops.elementwise.spec import spec_from
-from wavesmith.ops.elementwise.variants import bundled_variants
-from wavesmith.schedules import Overrides, elementwise_schedule
+from wavesmith.runtime.devices import find_device
+from wavesmith.schedules import Overrides
 from wavesmith.targets import TARGETS, find_target
 
 ROOT = Path(__file__).parents[1]
@@ -21,8 +25,7 @@ def build(target, expr="a + b", dtype="bf16", variants=slice(1), script=None, en
     spec, target = spec_from({"expr": expr, "dtype": dtype, **(entry or {})}), find_target(target)
     overrides = Overrides().with_numbers(numbers)
     overrides = overrides.with_script(script) if script else overrides
-    guards = bundled_variants(spec, target, elementwise_schedule(target, overrides))[variants]
-    return compile_elementwise("k", spec, target, overrides, OPTIONS, guards)
+    return FAMILY.build("k", spec, target, overrides, OPTIONS, FAMILY.variants(spec, target, overrides)[variants])
 
 
 def assembly_of(bundle):
@@ -37,3 +40,9 @@ def code_of(bundle, name="contiguous"):
 def bias_add(target):
     """Every variant of a bf16 add whose second input is declared a row."""
     return build(target, variants=slice(None), entry={"broadcast": {"b": "row"}})
+
+
+def verified(bundle, kernel, call, device="cpu"):
+    """The names of the cases that `wavesmith verify` runs."""
+    trial = Trial(bundle, kernel, call, np.random.default_rng(0), find_device(device))
+    return list(part_of(kernel.family, "checks").verify(trial))

@@ -3,13 +3,11 @@
 import functools
 from pathlib import Path
 
-import numpy as np
-
-from building import OPTIONS
-from wavesmith.compiler.module import Source
-from wavesmith.compiler.program import compile_program
-from wavesmith.families import program
+from building import OPTIONS, verified
+from wavesmith.compiler.build import Source
 from wavesmith.isa.summary import summarize
+from wavesmith.ops.program import checks as program
+from wavesmith.ops.program.family import FAMILY, SCHEDULED, STOCK, read_source
 from wavesmith.runtime.devices import find_device
 from wavesmith.runtime.loading import Kernels
 from wavesmith.schedules import Overrides
@@ -21,8 +19,8 @@ NAMES = sorted(path.stem for path in DATA.glob("*.mlir"))
 
 @functools.cache
 def compiled(name, target="gfx942", scheduled=True, **numbers):
-    source, overrides = program.read_source(DATA / f"{name}.mlir"), Overrides().with_numbers(numbers)
-    return compile_program(name, source, find_target(target), overrides, OPTIONS, scheduled)
+    source, overrides = read_source(DATA / f"{name}.mlir"), Overrides().with_numbers(numbers)
+    return FAMILY.build(name, source, find_target(target), overrides, OPTIONS, [SCHEDULED if scheduled else STOCK])
 
 
 def dispatches(bundle):
@@ -39,8 +37,7 @@ def loaded(name, target="gfx942", parameters=None):
 def verify(bundle):
     """Against stock IREE on the CPU. Gives the cases that ran."""
     kernels = Kernels(bundle, f"sim:{bundle.targets[0]}", parameters=program.made_up_parameters(bundle))
-    random = np.random.default_rng(0)
-    return [case for k in bundle.manifest.kernels for case in program.verify(bundle, k, kernels[k.name], random)]
+    return [case for each in bundle.manifest.kernels for case in verified(bundle, each, kernels[each.name])]
 
 
 def widest(accesses):
@@ -48,7 +45,14 @@ def widest(accesses):
 
 
 def from_text(text, target, scheduled=True):
-    return compile_program("p", Source("p.mlir", text.encode()), find_target(target), Overrides(), OPTIONS, scheduled)
+    return FAMILY.build(
+        "p",
+        Source("p.mlir", text.encode()),
+        find_target(target),
+        Overrides(),
+        OPTIONS,
+        [SCHEDULED if scheduled else STOCK],
+    )
 
 
 def runnable(text, place):

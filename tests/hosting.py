@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from wavesmith import cache, recording
+from wavesmith.jit import cache
+from wavesmith.ops import ahead_of_time as recording
 from wavesmith.pytorch import report
 from wavesmith.targets import find_target
 
@@ -33,7 +34,7 @@ def torch_device(place):
 
 
 def obtained_count():
-    return len(cache.obtained())
+    return len(cache._in_memory)
 
 
 def small_integers(*shape, dtype=torch.float32):

@@ -2,8 +2,9 @@
 
 import torch
 
+from wavesmith.ops.gemm.table import table_for
 from wavesmith.runtime.devices import find_device
-from wavesmith.schedules import Overrides, gemm_table
+from wavesmith.schedules import Overrides
 from wavesmith.targets import find_target
 
 LARGEST, SMALLEST = 0, -1
@@ -43,7 +44,7 @@ def target_of(place):
 def one_tile(target, type_name, which=SMALLEST, **changes):
     if target.driver == "cpu":
         return None
-    schedules = gemm_table(target, Overrides()).all_tiles(type_name, "nn")
+    schedules = table_for(target, Overrides()).all_tiles(type_name, "nn")
     numbers = schedules[which % len(schedules)].numbers() | {"split_k": 1} | changes
     return {"tiles": [numbers], "shapes": []}
 

@@ -5,7 +5,8 @@ import pytest
 
 import wavesmith as ws
 from building import ROOT
-from wavesmith.schedules import Overrides, gemm_table
+from wavesmith.ops.gemm.table import table_for
+from wavesmith.schedules import Overrides
 from wavesmith.targets import find_target
 
 KEPT = ROOT / "tests" / "data" / "format2"
@@ -32,6 +33,6 @@ def test_a_kept_quantized_layer_runs():
 
 
 def test_a_kept_schedule_file_gives_its_tiles_and_shapes():
-    table = gemm_table(find_target("gfx950"), Overrides().with_file(KEPT / "schedule.toml"))
+    table = table_for(find_target("gfx950"), Overrides().with_file(KEPT / "schedule.toml"))
     assert [(each.tile_m, each.split_k, each.group_m) for each in table.general("bf16", "nt")] == [(16, 0, 4)]
     assert {sizes: each.tile_m for sizes, each in table.exact("bf16", "nt").items()} == {(64, 64, 128): 64}

@@ -50,7 +50,7 @@ def test_an_installed_copy_compiles_and_runs(tmp_path, source):
     isolated = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site), "WAVESMITH_CACHE": str(tmp_path / "c")}}
 
     compiler = tmp_path / "compiler"
-    link_dependencies(site, ["jinja2", "markupsafe", "safetensors", "tqdm"])
+    link_dependencies(site, ["jinja2", "markupsafe", "safetensors", "tomli_w", "tqdm"])
     link_dependencies(compiler, ["iree-base-compiler"])
     with_compiler = {"cwd": tmp_path, "env": {**isolated["env"], "PYTHONPATH": f"{site}{os.pathsep}{compiler}"}}
     command = (sys.executable, "-S", Path(site, "bin", "wavesmith"))

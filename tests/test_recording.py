@@ -11,7 +11,7 @@ import pytest
 import wavesmith as ws
 from building import ROOT
 from wavesmith.cli import main
-from wavesmith.kernel_list import read_entry
+from wavesmith.ops.kernel_list import read_entry
 
 PROGRAM = """
 import sys

@@ -2,7 +2,8 @@ import pytest
 
 from building import ROOT
 from wavesmith.errors import SpecError
-from wavesmith.schedules import Overrides, elementwise_schedule
+from wavesmith.ops.elementwise.schedule import schedule_for as elementwise_schedule
+from wavesmith.schedules import Overrides
 from wavesmith.targets import TARGETS
 
 

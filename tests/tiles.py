@@ -8,15 +8,16 @@ import numpy as np
 
 import wavesmith as ws
 from building import OPTIONS, assembly_of
-from wavesmith.bundle.gemm import Size
-from wavesmith.compiler.gemm import compile_gemm
-from wavesmith.families.gemm import sample_inputs
+from wavesmith.bundle.conventions.matrix import Size
+from wavesmith.codegen.tiles.schedule import Schedule
 from wavesmith.isa.summary import summarize
+from wavesmith.ops.gemm.checks import sample_inputs
+from wavesmith.ops.gemm.family import FAMILY
 from wavesmith.ops.gemm.reference import wrong_elements
 from wavesmith.ops.gemm.spec import spec_from
-from wavesmith.ops.gemm.table import Schedule
 from wavesmith.ops.gemm.variants import variant_of
 from wavesmith.runtime.loading import Kernels
+from wavesmith.schedules import Overrides
 from wavesmith.sim.state.global_memory import GlobalMemory
 from wavesmith.targets import TARGETS
 
@@ -47,7 +48,7 @@ class Tile:
         """A tile that spills is an error here, where a default one would give way to a smaller."""
         target = TARGETS[self.target]
         variant = variant_of(self.spec, target, self.schedule, self.layout, self.sizes, is_chosen=True)
-        return compile_gemm("product", self.spec, target, [variant], None, OPTIONS)
+        return FAMILY.build("product", self.spec, target, Overrides(), OPTIONS, [variant])
 
     @cached_property
     def code(self):

@@ -11,14 +11,15 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from wavesmith.codegen.tiles.schedule import Schedule
+
 from wavesmith.bench.tuning import compiled_jobs, time_all
-from wavesmith.bundle.gemm import Facts, Size
+from wavesmith.bundle.conventions.matrix import Facts, Size
+from wavesmith.codegen.tiles.tiling import Tiling
 from wavesmith.dtypes import BF16
+from wavesmith.ops.gemm.model import FITTED, estimate
 from wavesmith.ops.gemm.spec import Spec
-from wavesmith.ops.gemm.table import Schedule
-from wavesmith.ops.gemm.tiling import Tiling
 from wavesmith.targets import find_target
-from wavesmith.tuning.spaces.gemm_model import FITTED, estimate
 from wavesmith.tuning.trials import Trials
 
 SHAPES = [

@@ -30,12 +30,12 @@ stream.executable private @${dispatch.name}_code attributes {wavesmith.variant =
 //# set results = arrays[(-2 if is_split else -1):]
 func.func @${name}(
 //# for array in arrays
-    %${array.name}: ${array.buffer}${" {iree.abi.output = %d : index}" % results.index(array) if array in results else ""},
+    %${array.name}: ${array.flat}${" {iree.abi.output = %d : index}" % results.index(array) if array in results else ""},
 //# endfor
-    %${words | map("join", "_word: ") | join(", %")}) -> (${results | map(attribute="buffer") | join(", ")}) {
+    %${words | map("join", "_word: ") | join(", %")}) -> (${results | map(attribute="flat") | join(", ")}) {
   %c0 = arith.constant 0 : index
 //# for array in arrays
-  %${array.name}_room = tensor.dim %${array.name}, %c0 : ${array.buffer}
+  %${array.name}_room = tensor.dim %${array.name}, %c0 : ${array.flat}
 //# endfor
 //# include "gemm/sizes.mlir"
 //# for dispatch in dispatches
@@ -45,9 +45,9 @@ func.func @${name}(
 //# endfor
       %${dispatch.words | map("first") | join("_word, %")}_word) : (
 //# for array in dispatch.arrays
-      ${array.buffer}{%${array.name}_room},
+      ${array.flat}{%${array.name}_room},
 //# endfor
       ${dispatch.words | map("last") | join(", ")}) -> %${dispatch.out.name}{%${dispatch.out.name}_room}
 //# endfor
-  return %${results | map(attribute="name") | join("_written, %")}_written : ${results | map(attribute="buffer") | join(", ")}
+  return %${results | map(attribute="name") | join("_written, %")}_written : ${results | map(attribute="flat") | join(", ")}
 }

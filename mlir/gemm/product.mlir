@@ -17,11 +17,29 @@ ${% for array in arrays %}%${array.name}_element: ${array.storage}, ${% endfor %
           ins(%${dispatch.factors | map(attribute="name") | join(", %")} : ${dispatch.factors | map(attribute="tensor") | join(", ")})
           outs(%zeros : ${sums_tensor}) {
       ^bb0(${elements(dispatch.factors)}%sum: ${sums}):
-//# set lines, total = term(dispatch)
+//# set kind = "f" if sums == "f32" else "i"
+//# if dispatch.kind == "finish"
+//# set term = "%partial_element"
+//# else
+//# set lines, values = decoded(dispatch)
 //# for line in lines
         ${line}
 //# endfor
-        linalg.yield ${total} : ${sums}
+        %product = arith.mul${kind} ${values[0][0].name}, ${values[1][0].name} : ${sums}
+//# set term = "%product"
+//# if values[0][1:]
+        %second = arith.mulf ${values[0][1].name}, ${values[1][1].name} : f32
+        %both = arith.addf %product, %second : f32
+//# set term = "%both"
+//# endif
+//# if values[2:]
+        %scale = arith.mulf ${values[2][0].name}, ${values[3][0].name} : f32
+        %scaled = arith.mulf ${term}, %scale : f32
+//# set term = "%scaled"
+//# endif
+//# endif
+        %more = arith.add${kind} %sum, ${term} : ${sums}
+        linalg.yield %more : ${sums}
       } -> ${sums_tensor}
       %no_result = tensor.empty(${out.open_sizes}) : ${out.tensor}
       %result = linalg.generic {

@@ -2,10 +2,10 @@ util.func private @tile_program(
 //# for argument in arguments
       ${argument.name}: ${argument.type}${"" if loop.last else ","}
 //# endfor
-  ) -> ${out.tensor} {
+  ) -> ${result} {
 //# for line in lines
     ${line}
 //# endfor
-    %written = iree_codegen.load_from_buffer %${out.name} : ${out.view} -> ${out.tensor}
-    util.return %written : ${out.tensor}
+    %written = iree_codegen.load_from_buffer ${out.name} : ${out.type} -> ${result}
+    util.return %written : ${result}
   }

@@ -1,7 +1,7 @@
-//# set values = "tensor<" ~ tiling.run ~ "x" ~ x.element ~ ">"
+//# set values = "tensor<" ~ tiling.run ~ "x" ~ x.storage ~ ">"
 //# set codes = "tensor<" ~ tiling.run ~ "xi32>"
 //# set loose = "vector<" ~ tiling.run ~ "xi32>"
-    func.func private @read_scale(%stored: ${absmax.element}
+    func.func private @read_scale(%stored: ${absmax.storage}
         ${", %outer: f32, %center: f32, %nested_table: tensor<?xf32>" if spec.nested}) -> (f32, f32) {
       ${code.scale.lines | join("\n      ")}
       return ${code.scale.results} : f32, f32
@@ -25,11 +25,11 @@
       %values = linalg.generic {
           indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
           ins(%codes : ${codes}) outs(%empty : ${values}) {
-      ^bb0(%code: i32, %unwritten: ${x.element}):
+      ^bb0(%code: i32, %unwritten: ${x.storage}):
         ${code.decode.lines | join("\n        ")}
-        linalg.yield ${code.decode.results} : ${x.element}
+        linalg.yield ${code.decode.results} : ${x.storage}
       } -> ${values}
-      %unused = ub.poison : ${x.element}
+      %unused = ub.poison : ${x.storage}
       %run = vector.transfer_read %values[%origin], %unused : ${values}, ${x.vector}
       %words = vector.bitcast %run : ${x.vector} to ${x.words}
       return %words : ${x.words}

@@ -45,7 +45,7 @@
 
 //# for n in each
       %shrink${n}, %scale${n} = func.call @read_scale(%stored${n}${", %outer" ~ n ~ ", %center, %nested_table" if spec.nested})
-          : (${absmax.element}${", f32, f32, tensor<?xf32>" if spec.nested}) -> (f32, f32)
+          : (${absmax.storage}${", f32, f32, tensor<?xf32>" if spec.nested}) -> (f32, f32)
       %values${n} = func.call @decode(%packed#${n}, %shrink${n}, %scale${n}, %table)
           : (${data.words}, f32, f32, tensor<?xf32>) -> ${x.words}
       func.call @store(%values${n}, %x_memory, %x_start, %at${n}, %count) : (${x.words}, ${x.memory}, i32, i32, i32) -> ()

@@ -1,4 +1,4 @@
-//# set values = "tensor<" ~ tiling.run ~ "x" ~ x.element ~ ">"
+//# set values = "tensor<" ~ tiling.run ~ "x" ~ x.storage ~ ">"
 //# set codes = "tensor<" ~ tiling.run ~ "xi32>"
     func.func private @as_tensor(%words: ${x.words}) -> ${values} {
       %origin = arith.constant 0 : index
@@ -15,7 +15,7 @@
       %reduced = linalg.generic {
           indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> ()>], iterator_types = ["reduction"]}
           ins(%values : ${values}) outs(%key_of_zero : tensor<i32>) {
-      ^bb0(%stored: ${x.element}, %so_far: i32):
+      ^bb0(%stored: ${x.storage}, %so_far: i32):
         ${body.lines | join("\n        ")}
         %larger = arith.maxui ${body.results}, %so_far : i32
         linalg.yield %larger : i32
@@ -49,9 +49,9 @@
     }
 
 //# endif
-    func.func private @block_scale(%key: i32) -> (${absmax.element}, f32, f32) {
+    func.func private @block_scale(%key: i32) -> (${absmax.storage}, f32, f32) {
       ${code.scale.lines | join("\n      ")}
-      return ${code.scale.results} : ${absmax.element}, f32, f32
+      return ${code.scale.results} : ${absmax.storage}, f32, f32
     }
 
     func.func private @encode(%words: ${x.words}, %shrink: f32, %factor: f32${", %table: tensor<?xf32>" if tables}
@@ -61,7 +61,7 @@
       %codes = linalg.generic {
           indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
           ins(%values : ${values}) outs(%empty : ${codes}) {
-      ^bb0(%stored: ${x.element}, %unwritten: i32):
+      ^bb0(%stored: ${x.storage}, %unwritten: i32):
         ${code.encode.lines | join("\n        ")}
         linalg.yield ${code.encode.results} : i32
       } -> ${codes}

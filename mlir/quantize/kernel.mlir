@@ -6,6 +6,7 @@
 //# set arrays = inputs + outputs
 //# set is_shared = tiling.threads > 1
 //# set LDS = "#gpu.address_space<workgroup>"
+//# import "interface.mlir" as interface
 //# import "quantize/runs.mlir" as runs
 
 stream.executable private @${name}_code {
@@ -21,12 +22,8 @@ stream.executable private @${name}_code {
 //# endfor
 
     func.func @${name}(
-//# for array in arrays
-        %${array.name}_binding: !stream.binding,
-//# endfor
-        %${words | join(": i32, %")}: i32) {
-      %origin = arith.constant 0 : index
-      %whole = arith.constant 2147483647 : index
+${interface.parameters(arrays, words)}) {
+${interface.memories(arrays)}
       %zero = arith.constant 0 : i32
       %one = arith.constant 1 : i32
       %run = arith.constant ${tiling.run} : i32
@@ -34,7 +31,6 @@ stream.executable private @${name}_code {
       %tile = arith.constant ${tiling.tile} : i32
 //# for array in arrays
 //# set a = "%" ~ array.name
-      ${a}_memory = stream.binding.subspan ${a}_binding[%origin] : !stream.binding -> ${array.memory}{%whole}
       // Where vectors must be aligned, the caller has seen to it; the mask tells LLVM.
       ${a}_mask = arith.constant ${0 - (array.alignment if is_aligned else 1)} : i32
       ${a}_start = arith.andi ${a}_offset, ${a}_mask : i32
@@ -70,28 +66,6 @@ ${runs.functions(*((x, data) if tiling.kind == "quantize" else (data, x)))}
   }
 }
 
-func.func @${name}(
-//# for array in inputs
-    %${array.name}: ${array.tensor},
-//# endfor
-//# for array in outputs
-    %${array.name}: ${array.tensor} {iree.abi.output = ${loop.index0} : index},
-//# endfor
-    %${words | join(": i32, %")}: i32) -> (${outputs | map(attribute="tensor") | join(", ")}) {
-  %origin = arith.constant 0 : index
-//# for array in arrays
-  %${array.name}_room = tensor.dim %${array.name}, %origin : ${array.tensor}
-//# endfor
+//# call interface.launcher(name, inputs, outputs, words, "%workload")
   %workload = arith.index_castui %count : i32 to index
-  %results:${outputs | length} = flow.dispatch @${name}_code::@${name}[%workload](
-      %${arrays | map(attribute="name") | join(", %")}, %${words | join(", %")}) : (
-//# for array in arrays
-      ${array.tensor}{%${array.name}_room},
-//# endfor
-      ${(["i32"] * words | length) | join(", ")}) -> (
-//# for array in outputs
-      %${array.name}{%${array.name}_room}${"" if loop.last else ","}
-//# endfor
-  )
-  return %results#${range(outputs | length) | join(", %results#")} : ${outputs | map(attribute="tensor") | join(", ")}
-}
+//# endcall

@@ -1,8 +1,8 @@
-//# set load_type = "(" ~ x.memory ~ ", i32, i32, i32, " ~ x.element ~ ") -> " ~ x.words
+//# set load_type = "(" ~ x.memory ~ ", i32, i32, i32, " ~ x.storage ~ ") -> " ~ x.words
 //# if is_centered
       ${runs.element("%center", inputs[-1], "%zero")}
 //# else
-      %padding = arith.constant ${0 if x.element == "i16" else 0.0} : ${x.element}
+      %padding = arith.constant ${0 if x.storage == "i16" else 0.0} : ${x.storage}
 //# endif
 //# set padding = "%center" if is_centered else "%padding"
       %head = func.call @load(%x_memory, %x_start, %first, %count, ${padding}) : ${load_type}
@@ -29,7 +29,7 @@
           : (i32, i32, f32, tensor<?xf32>, tensor<?xf32>) -> (i32, i32, i32)
 //# endif
       %scale, %shrink, %factor = func.call @block_scale(${"%range" if is_centered else "%key" ~ tiling.lanes})
-          : (i32) -> (${absmax.element}, f32, f32)
+          : (i32) -> (${absmax.storage}, f32, f32)
 
       %in_block = arith.remui %first, %block : i32
       %starts_block = arith.cmpi eq, %in_block, %zero : i32

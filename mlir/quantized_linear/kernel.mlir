@@ -3,7 +3,7 @@
 //
 // Each array arrives as memory that starts on a 64-byte boundary, with an offset and strides in elements.
 // Which lane decodes which code follows from the matrix instruction, so the body is below linalg.
-//# set out = arrays[-1]
+//# import "interface.mlir" as interface
 //# set workload = ["m", "n", "batches"]
 
 stream.executable private @${name}_code {
@@ -17,15 +17,8 @@ stream.executable private @${name}_code {
 //# endfor
 
     func.func @${name}(
-//# for array in arrays
-        %${array.name}_binding: !stream.binding,
-//# endfor
-        %${words | map("join", ": ") | join(", %")}) {
-      %origin = arith.constant 0 : index
-      %whole = arith.constant 2147483647 : index
-//# for array in arrays
-      %${array.name}_memory = stream.binding.subspan %${array.name}_binding[%origin] : !stream.binding -> ${array.memory}{%whole}
-//# endfor
+${interface.parameters(arrays, words)}) {
+${interface.memories(arrays)}
 //# for size in workload
       %${size}_index = arith.index_castui %${size}_word : i32 to index
       %${size}_ordinal = iree_tensor_ext.dispatch.workload.ordinal %${size}_index, ${loop.index0} : index
@@ -39,23 +32,8 @@ stream.executable private @${name}_code {
   }
 }
 
-func.func @${name}(
-//# for array in arrays
-    %${array.name}: ${array.tensor}${" {iree.abi.output = 0 : index}" if loop.last},
-//# endfor
-    %${words | map("join", ": ") | join(", %")}) -> ${out.tensor} {
-  %origin = arith.constant 0 : index
-//# for array in arrays
-  %${array.name}_room = tensor.dim %${array.name}, %origin : ${array.tensor}
-//# endfor
+//# call interface.launcher(name, arrays[:-1], arrays[-1:], words, "%m_index, %n_index, %batches_index")
 //# for size in workload
   %${size}_index = arith.index_castui %${size}_word : i32 to index
 //# endfor
-  %written = flow.dispatch @${name}_code::@${name}[%m_index, %n_index, %batches_index](
-      %${arrays | map(attribute="name") | join(", %")}, %${words | map("first") | join(", %")}) : (
-//# for array in arrays
-      ${array.tensor}{%${array.name}_room},
-//# endfor
-      ${words | map("last") | join(", ")}) -> %out{%out_room}
-  return %written : ${out.tensor}
-}
+//# endcall

@@ -47,6 +47,11 @@ class DType:
         return (-(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1) if self.is_signed else (0, 2**self.bits - 1)
 
     @property
+    def carrier(self) -> str:
+        """As a function's tensors hold it. Bool and fp8 travel as bytes, and MLIR's integers have no sign."""
+        return "i8" if self.size == 1 else self.mlir
+
+    @property
     def is_fp8(self) -> bool:
         return self.kind == Kind.FLOAT and self.size == 1
 
@@ -72,7 +77,7 @@ _ALL = (
 DTYPES = {dtype.name: dtype for dtype in _ALL}
 BY_LONG_NAME = {dtype.long_name: dtype for dtype in _ALL}
 F64, F32, F16, BF16 = (DTYPES[name] for name in ("f64", "f32", "f16", "bf16"))
-I32, I64, U64, BOOL = (DTYPES[name] for name in ("i32", "i64", "u64", "bool"))
+I32, I64, U8, U64, BOOL = (DTYPES[name] for name in ("i32", "i64", "u8", "u64", "bool"))
 
 
 def find_dtype(name: str) -> DType:

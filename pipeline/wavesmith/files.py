@@ -26,7 +26,7 @@ _texts: dict[str, tuple[object, str]] = {}
 
 
 def shipped(name: str) -> Path:
-    """A file or folder under mlir/ or transforms/, in an installed wheel or in a checkout."""
+    """A file or folder under mlir/, transforms/ or launcher/, in an installed wheel or in a checkout."""
     installed = PACKAGE / "_data"
     return (installed if installed.is_dir() else PACKAGE.parents[1]) / name
 

@@ -1,44 +1,58 @@
-"""Facts about chips. How a chip should run an op is in transforms/, not here."""
+"""Facts about chips, read from their files. A chip's file says how it differs from the one that it is `like`."""
 
+import os
+import platform
 import re
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
 
-from wavesmith.errors import SpecError, suggest
+import msgspec
+from numpy._core._multiarray_umath import __cpu_features__
 
+from wavesmith.errors import DeviceError, SpecError, suggest
+from wavesmith.files import check_format, read_toml, shipped, user_path
 
-@dataclass(frozen=True)
-class Generation:
-    """What chips with one instruction set share."""
-
-    name: str
-    major: int  # the 9 of gfx942
-    wave_size: int
-    nontemporal_load: tuple[str, ...]  # the modifiers that LLVM prints
-    nontemporal_store: tuple[str, ...]
-    waves_per_simd: int
+FORMAT = 1
+VARIABLE = "WAVESMITH_TARGETS"
+CPU_LEVELS = ("x86-64-v3", "x86-64-v4", "aarch64")
 
 
 @dataclass(frozen=True)
 class Target:
+    """The [chip] table of a file. docs/schedules.md describes each fact."""
+
     name: str
     driver: Literal["hip", "cuda", "cpu"]
-    generation: Generation | None = None
+    wave_size: int
+    generation: str = ""
+    major: int = 0  # the 9 of gfx942
     products: tuple[str, ...] = ()
-    compute_units: int = 0  # of the first product
+    iree_model: str = ""  # the nearest chip that IREE knows
+    compute_units: int = 0  # of the first product, as are the next three
+    gigabytes_per_second: float = 0
+    teraflops: float = 0  # dense, with 16-bit operands
+    gigahertz: float = 0
+    dies: int = 1  # each with an L2 cache of its own
     lds_bytes: int = 0  # for one workgroup
+    lds_bank_bytes: int = 128  # of all the banks together, for a wide read
     vector_registers: int = 0  # a lane's share of one SIMD, at the default wave size
     register_granule: int = 0
-    matrix: str = ""
+    waves_per_simd: int = 0
+    nontemporal_load: tuple[str, ...] = ()  # the modifiers that LLVM prints
+    nontemporal_store: tuple[str, ...] = ()
+    matrix: Literal["", "MFMA", "WMMA"] = ""
     fp8: Literal["", "fnuz", "ocp"] = ""
-    iree_model: str = ""  # a chip that IREE knows, where it does not know this one
+    has_mx: bool = False  # a matrix instruction takes block-scaled 8 and 4-bit floats
+    transposes_in_lds: bool = False
+    loads_direct_to_lds: bool = False  # in loads of 16 bytes
+    flushes_in_matrix_units: bool = False  # they take subnormal f16 and bf16 factors for zero
+    has_inexact_matrix_sums: bool = False  # they can miss by a last bit even on small integers
     cpu_level: str = ""  # set only by a name such as cpu:x86-64-v3
-
-    @property
-    def wave_size(self) -> int:
-        if self.generation:
-            return self.generation.wave_size
-        return 32 if self.driver == "cuda" else 1
+    # Its file and those that it is like, the most general first, each under its name.
+    files: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def needs_aligned_vectors(self) -> bool:
@@ -46,68 +60,75 @@ class Target:
         return self.driver == "cuda"
 
     @property
-    def has_mx(self) -> bool:
-        """Whether a matrix instruction takes block-scaled 8 and 4-bit floats."""
-        return self.generation == _CDNA4
-
-    @property
-    def transposes_in_lds(self) -> bool:
-        return self.generation == _CDNA4 or self.driver == "cuda"
-
-    @property
-    def loads_direct_to_lds(self) -> bool:
-        """In loads of 16 bytes."""
-        return self.generation == _CDNA4 or self.driver == "cuda"
-
-    @property
-    def flushes_in_matrix_units(self) -> bool:
-        """Whether matrix instructions on f16 and bf16 take subnormals for zero."""
-        return self.generation == _CDNA2
-
-    @property
-    def has_inexact_matrix_sums(self) -> bool:
-        """Whether they can miss by a last bit even where every partial sum is a small integer."""
-        return self.generation in (_RDNA3, _RDNA35)
-
-    @property
-    def lds_bank_bytes(self) -> int:
-        """Of all the banks together, for a wide read."""
-        return 256 if self.generation == _CDNA4 else 128
+    def is_shipped(self) -> bool:
+        return self.name in _SHIPPED
 
 
-_CDNA1 = Generation("CDNA 1", 9, 64, ("glc", "slc"), ("glc", "slc"), 10)
-_CDNA2 = replace(_CDNA1, name="CDNA 2", waves_per_simd=8)
-_CDNA3 = Generation("CDNA 3", 9, 64, ("nt",), ("nt",), 8)
-_CDNA4 = replace(_CDNA3, name="CDNA 4")
-_RDNA2 = Generation("RDNA 2", 10, 32, ("slc",), ("glc", "slc"), 16)
-_RDNA3 = Generation("RDNA 3", 11, 32, ("slc", "dlc"), ("glc", "slc", "dlc"), 16)
-_RDNA35 = replace(_RDNA3, name="RDNA 3.5")
-_RDNA4 = Generation("RDNA 4", 12, 32, ("th:TH_LOAD_NT",), ("th:TH_STORE_NT",), 16)
+_SHIPPED = {path.stem: path for path in shipped("transforms/targets").glob("*.toml")}
+_GENERATIONS = {path.stem: path for path in shipped("transforms/generations").glob("*.toml")}
+_read_shipped = cache(read_toml)
 
-_KIB = 1024
-# fmt: off
-_ALL = (
-    Target("gfx908", "hip", _CDNA1, ("MI100",), 120, 64 * _KIB, 256, 4, "MFMA"),
-    Target("gfx90a", "hip", _CDNA2, ("MI210", "MI250", "MI250X"), 104, 64 * _KIB, 512, 8, "MFMA"),
-    Target("gfx942", "hip", _CDNA3, ("MI300X", "MI300A", "MI325X"), 304, 64 * _KIB, 512, 8, "MFMA", "fnuz"),
-    Target("gfx950", "hip", _CDNA4, ("MI350X", "MI355X"), 256, 160 * _KIB, 512, 8, "MFMA", "ocp"),
-    Target("gfx1030", "hip", _RDNA2, ("RX 6950 XT", "RX 6900 XT", "RX 6800 XT", "RX 6800", "W6800"),
-           80, 64 * _KIB, 1024, 16, iree_model="gfx1100"),
-    Target("gfx1100", "hip", _RDNA3, ("RX 7900 XTX", "RX 7900 XT", "RX 7900 GRE", "W7900", "W7800"),
-           96, 64 * _KIB, 1536, 24, "WMMA"),
-    Target("gfx1101", "hip", _RDNA3, ("RX 7800 XT", "RX 7700 XT", "W7700"), 60, 64 * _KIB, 1536, 24, "WMMA"),
-    Target("gfx1102", "hip", _RDNA3, ("RX 7600", "RX 7600 XT"), 32, 64 * _KIB, 1024, 16, "WMMA", iree_model="gfx1100"),
-    Target("gfx1151", "hip", _RDNA35, ("8060S", "8050S", "Strix Halo"), 40, 64 * _KIB, 1536, 24, "WMMA"),
-    Target("gfx1152", "hip", _RDNA35, ("860M", "840M", "Krackan Point"),
-           8, 64 * _KIB, 1024, 16, "WMMA", iree_model="gfx1100"),
-    Target("gfx1200", "hip", _RDNA4, ("RX 9060 XT",), 32, 64 * _KIB, 1536, 24, "WMMA", "ocp"),
-    Target("gfx1201", "hip", _RDNA4, ("RX 9070 XT", "RX 9070", "R9700"), 64, 64 * _KIB, 1536, 24, "WMMA", "ocp"),
-    Target("cuda", "cuda", products=("H100", "A100"), compute_units=132, lds_bytes=163 * _KIB),
-    Target("cpu", "cpu"),
-)
-# fmt: on
-TARGETS = {target.name: target for target in _ALL}
-CPU_LEVELS = ("x86-64-v3", "x86-64-v4", "aarch64")
+
+def _target(name: str, document: Mapping[str, Any], label: object) -> Target:
+    check_format(document.get("format", FORMAT), FORMAT, Path(str(label)))
+    files, known = {name: document}, _GENERATIONS | _SHIPPED
+    while (like := next(iter(files.values())).get("like")) is not None:
+        if not isinstance(like, str) or like not in known:
+            raise SpecError(f"{label}: there is no chip or generation {like!r} to be like; {suggest(str(like), known)}")
+        files = {like: _read_shipped(known[like]), **files}
+    for key, table in document.items():
+        if key not in ("format", "like") and not isinstance(table, dict):
+            raise SpecError(f"{label}: {key!r} must stand under a heading such as [chip] or [elementwise]")
+    facts = {key: value for each in files.values() for key, value in each.get("chip", {}).items() if key != "products"}
+    names = [each for each in Target.__dataclass_fields__ if each not in ("name", "cpu_level", "files")]
+    for key in facts.keys() - set(names):
+        raise SpecError(f"{label}: unknown fact {key!r}; {suggest(key, names)}")
+    try:
+        target = msgspec.convert({**facts, **document.get("chip", {}), "name": name}, Target)
+    except msgspec.ValidationError as error:
+        raise SpecError(
+            f"{label}: {str(error).replace('`$.', '`')}; start from a chip or a generation with `like`"
+        ) from None
+    if (
+        target.driver == "hip"
+        and min(target.compute_units, target.gigabytes_per_second, target.teraflops, target.gigahertz) <= 0
+    ):
+        raise SpecError(f"{label}: [chip] needs compute_units, gigabytes_per_second, teraflops and gigahertz, above 0")
+    return replace(target, files=files)
+
+
+TARGETS = {name: _target(name, _read_shipped(path), path) for name, path in _SHIPPED.items()}
+TARGETS = dict(sorted(TARGETS.items(), key=lambda item: (item[1].major or 99, item[1].driver == "cpu", item[0])))
+
+
+def learn_target(name: str, document: Mapping[str, Any]) -> None:
+    """From a bundle that was compiled for a user's chip. A file of that name comes first."""
+    if name not in all_targets():
+        TARGETS[name] = _target(name, document, f"the bundle's description of {name}")
+
+
+def _add_file(path: Path) -> Target:
+    if not re.fullmatch("gfx[0-9a-f]{3,4}", path.stem):
+        raise SpecError(f"{path}: a chip's file has LLVM's name for that chip, such as gfx1153.toml")
+    if path.stem in _SHIPPED:
+        raise SpecError(f"{path}: {path.stem} is a target already; change its numbers with a schedule file")
+    TARGETS[path.stem] = _target(path.stem, read_toml(path), path)
+    return TARGETS[path.stem]
+
+
+@cache
+def _add_files(listed: str) -> None:
+    for path in map(user_path, filter(None, listed.split(os.pathsep))):
+        if not path.exists():
+            raise SpecError(f"there is no {path}, which {VARIABLE} names")
+        for file in sorted(path.glob("gfx*.toml")) if path.is_dir() else [path]:
+            _add_file(file)
+
+
+def all_targets() -> dict[str, Target]:
+    """Ours, and the user's."""
+    _add_files(os.environ.get(VARIABLE, ""))
+    return TARGETS
 
 
 def _squeeze(name: str) -> str:
@@ -115,15 +136,16 @@ def _squeeze(name: str) -> str:
     return re.sub(r"[\s_-]", "", words).removeprefix("rx")
 
 
-_BY_SPELLING = {_squeeze(name): target for target in _ALL for name in (target.name, *target.products)}
-
-
 def find_target(name: str) -> Target:
-    """The target that a gfx name, a product name or a name from rocminfo stands for."""
+    """The target that a gfx name, a product name, a name from rocminfo or a chip's file stands for."""
+    if name in TARGETS:
+        return TARGETS[name]
+    if name.lower().endswith(".toml"):
+        return _add_file(user_path(name))
     chip, *features = name.strip().lower().removeprefix("amdgcn-amd-amdhsa--").split(":")
-    target = _BY_SPELLING.get(_squeeze(chip))
+    spellings = {each.lower(): target for target in all_targets().values() for each in (target.name, *target.products)}
+    target = next((target for each, target in spellings.items() if _squeeze(each) == _squeeze(chip)), None)
     if target is None:
-        spellings = [*TARGETS, *(product.lower() for known in _ALL for product in known.products)]
         raise SpecError(f"unknown target {name!r}; {suggest(chip, spellings)}")
     for feature in features:
         if target.driver == "cpu" and feature in CPU_LEVELS:
@@ -133,3 +155,20 @@ def find_target(name: str) -> Target:
             known = CPU_LEVELS if target.driver == "cpu" else ("sramecc+", "sramecc-", "xnack+", "xnack-")
             raise SpecError(f"unknown feature {feature!r} in target {name!r}; {suggest(feature, known)}")
     return target
+
+
+@cache
+def cpu_levels() -> tuple[str, ...]:
+    """The instruction sets that this machine's CPU runs, best last."""
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        return ("aarch64",)
+    if not all(__cpu_features__.get(feature) for feature in ("AVX2", "FMA3", "F16C")):
+        raise DeviceError(
+            f"the cpu target needs AArch64, or x86-64 with AVX2 and FMA; this {platform.machine()} is neither"
+        )
+    has_avx512 = all(__cpu_features__.get(f"AVX512{part}") for part in ("F", "BW", "CD", "DQ", "VL"))
+    return ("x86-64-v3", "x86-64-v4") if has_avx512 else ("x86-64-v3",)
+
+
+def cpu_level(target: Target) -> str:
+    return (target.cpu_level or cpu_levels()[-1]) if target.driver == "cpu" else ""

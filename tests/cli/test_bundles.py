@@ -190,7 +190,7 @@ def test_code_for_another_cpu_is_refused(wavesmith, kept):
 
 
 def test_targets_doctor_and_bench_options(wavesmith):
-    assert len(json.loads(wavesmith("targets", "--json").out)) == 14
+    assert len(json.loads(wavesmith("targets", "--json").out)) == 21
     assert "gfx1201 elementwise: threads=256" in wavesmith("targets", "RX 9070 XT").out
     assert "IREE compiler  3.14" in wavesmith("doctor").out
     wavesmith("bench", "startp").assert_fails_with("did you mean startup")

@@ -9,8 +9,10 @@ import pytest
 
 import wavesmith as ws
 from building import ROOT
-from wavesmith import cache, files, records
-from wavesmith.kernel_list import read_kernel_list
+from wavesmith import files
+from wavesmith.jit import cache
+from wavesmith.ops.kernel_list import read_kernel_list
+from wavesmith.schedules import records
 from wavesmith.tuning.journal import Journal
 
 DEEP = 5000

@@ -12,7 +12,8 @@ import pytest
 import safetensors.numpy
 
 from building import ROOT
-from wavesmith.bundle.plan import Plan, evaluator
+from wavesmith.bundle.formula import Placed, evaluate
+from wavesmith.bundle.plan import Plan
 from wavesmith.compiler.iree import require_compiler
 from wavesmith.isa.assembly import parse_assembly
 from wavesmith.sim import Options, Region, Simulator
@@ -72,7 +73,7 @@ def test_a_host_can_run_a_kernel_from_its_exported_plan_alone(wavesmith):
     setup = msgspec.convert({"allocations": [], "steps": exported["setup"], "results": []}, Plan)
 
     def value(formula):
-        return evaluator(formula)(shapes)
+        return evaluate(formula, list(map(Placed, shapes)))
 
     def weight(length, start=0, constant=None, parameter=None):
         whole = (

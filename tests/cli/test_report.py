@@ -4,7 +4,7 @@ import pytest
 
 from wavesmith.bench import Row, report
 from wavesmith.errors import DeviceError
-from wavesmith.kernel_list import read_kernel_list
+from wavesmith.ops.kernel_list import read_kernel_list
 
 
 def test_a_report_holds_the_machine_the_checks_and_why_anything_was_skipped(wavesmith, tmp_path, monkeypatch):

@@ -8,7 +8,8 @@ from building import GFX, assembly_of, bias_add, build, code_of
 from sim.llvm import assert_text_is_code
 from wavesmith.errors import CompileError
 from wavesmith.isa.assembly import parse_assembly
-from wavesmith.schedules import Overrides, elementwise_schedule
+from wavesmith.ops.elementwise.schedule import schedule_for as elementwise_schedule
+from wavesmith.schedules import Overrides
 from wavesmith.targets import TARGETS
 
 MARKS = {

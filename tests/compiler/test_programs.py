@@ -9,9 +9,10 @@ import torch
 
 import wavesmith as ws
 from building import OPTIONS, ROOT, code_of
+from wavesmith.compiler.build import Source
 from wavesmith.compiler.iree import Options
-from wavesmith.compiler.module import Source
-from wavesmith.compiler.program import compile_program
+from wavesmith.errors import CompileError
+from wavesmith.ops.program.family import FAMILY
 from wavesmith.runtime.loading import Kernels
 from wavesmith.schedules import Overrides
 from wavesmith.targets import find_target
@@ -47,7 +48,7 @@ MY_OP = (ROOT / "samples" / "my_op.mlir").read_text()
 
 @functools.cache
 def compiled(text, target):
-    return compile_program("p", Source("p.mlir", text.encode()), find_target(target), Overrides(), OPTIONS)
+    return FAMILY.build("p", Source("p.mlir", text.encode()), find_target(target), Overrides(), OPTIONS)
 
 
 @pytest.fixture(params=["cpu", "gfx942", "gfx1201"])
@@ -123,4 +124,10 @@ def test_a_file_with_nothing_to_call_is_an_error():
 
 def test_a_compile_has_a_time_limit():
     with pytest.raises(ws.CompileError, match=r"did not finish in 0\.001 s"):
-        compile_program("p", Source("p.mlir", MY_OP.encode()), find_target("cpu"), Overrides(), Options(timeout=0.001))
+        FAMILY.build("p", Source("p.mlir", MY_OP.encode()), find_target("cpu"), Overrides(), Options(timeout=0.001))
+
+
+def test_a_name_that_assembly_cannot_hold_is_refused():
+    source = Source("p.mlir", MY_OP.replace("@my_op", '@"my op"').encode())
+    with pytest.raises(CompileError, match="name its function with"):
+        FAMILY.build("p", source, find_target("gfx942"), Overrides(), OPTIONS)

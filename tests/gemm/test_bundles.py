@@ -1,20 +1,19 @@
 """A bundled product takes any size and view with no compiler, and each call gets the variant that fits it."""
 
-from pathlib import Path
-
 import pytest
 import torch
 
 import wavesmith as ws
 from products import assert_same, exact, factors, integers
-from wavesmith.bundle.gemm import Facts, Size, best_fit
+from wavesmith.bundle.conventions.matrix import Facts, Size, best_fit
 from wavesmith.cli import main
 from wavesmith.compiler import iree
-from wavesmith.families import gemm
 from wavesmith.ops.gemm.spec import spec_from
+from wavesmith.ops.gemm.table import table_for
 from wavesmith.ops.gemm.variants import general_variants
+from wavesmith.ops.kernel_list import read_entry
 from wavesmith.runtime.loading import Kernels
-from wavesmith.schedules import Overrides, gemm_table
+from wavesmith.schedules import Overrides
 from wavesmith.targets import TARGETS
 
 SCHEDULE = """
@@ -33,14 +32,10 @@ shapes = [{ types = ["f16"], layout = "nt", m = 96, n = 64, k = 4096, tile_m = 9
 def layer(tmp_path_factory):
     path = tmp_path_factory.mktemp("gemm") / "schedule.toml"
     path.write_text(SCHEDULE)
-    recipe = gemm.recipe(
-        "layer",
-        "linear",
-        {"dtype": "f16", "n": 64, "k": 4096, "bias": True, "out_dtype": "f32", "types": {"bias": "f32"}},
-        Path(),
-    )
+    entry = {"op": "linear", "dtype": "f16", "n": 64, "k": 4096, "bias": True, "out_dtype": "f32"}
+    listed = read_entry("layer", entry | {"types": {"bias": "f32"}})
     device = ws.SimulatedDevice("gfx950")
-    return Kernels(recipe.build(device.target, Overrides().with_file(path), iree.Options()), device)["layer"], device
+    return Kernels(listed.build(device.target, Overrides().with_file(path), iree.Options()), device)["layer"], device
 
 
 def test_each_call_takes_the_first_variant_that_fits(layer, monkeypatch):
@@ -84,7 +79,7 @@ def test_no_size_compiles_again(monkeypatch):
 @pytest.mark.parametrize("chip", ["gfx942", "gfx950", "gfx1100", "gfx1201", "cuda"])
 def test_general_tiles_are_chosen_to_fill_the_chip(chip):
     target = TARGETS[chip]
-    variants = general_variants(spec_from("linear", {"dtype": "bf16"}), target, gemm_table(target, Overrides()), "nt")
+    variants = general_variants(spec_from("linear", {"dtype": "bf16"}), target, table_for(target, Overrides()), "nt")
     tiles = [variant.facts for variant in variants]
 
     def chosen(*size) -> Facts:
@@ -92,7 +87,7 @@ def test_general_tiles_are_chosen_to_fill_the_chip(chip):
 
     assert chosen(16384, 16384, 4096) == tiles[0]
     assert chosen(1, 16384, 4096).tile_m == 16
-    assert chosen(64, 64, 2**16).workgroups(Size(64, 64, 2**16), target.compute_units) >= 64
+    assert chosen(64, 64, 2**16).work(Size(64, 64, 2**16), target.compute_units)["workgroups"] >= 64
     assert chosen(64, 64, 64).split_k == 1
 
 

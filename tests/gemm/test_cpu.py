@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 import wavesmith as ws
-from wavesmith.compiler import gemm, iree
+from wavesmith.compiler import iree
 from wavesmith.errors import SpecError
 from wavesmith.ops.gemm import variants
+from wavesmith.ops.gemm.family import FAMILY
 from wavesmith.ops.gemm.spec import spec_from
-from wavesmith.schedules import Overrides, gemm_table
+from wavesmith.ops.gemm.table import table_for
+from wavesmith.schedules import Overrides
 from wavesmith.targets import find_target
 
 # Leaves the payload's linalg as it is, and runs it as plain loops in one workgroup.
@@ -108,8 +110,8 @@ def test_the_linalg_payload_of_a_batch(tmp_path):
 )
 def test_each_cpu_keeps_a_block_of_sums_in_its_widest_registers(level, multiply_add, count):
     spec, target = spec_from("linear", {"dtype": "bf16"}), find_target(f"cpu:{level}")
-    wanted = variants.general_variants(spec, target, gemm_table(target, Overrides()), "nt")
-    bundle = gemm.compile_gemm("linear", spec, target, wanted, None, iree.Options())
+    wanted = variants.general_variants(spec, target, table_for(target, Overrides()), "nt")
+    bundle = FAMILY.build("linear", spec, target, Overrides(), iree.Options(), wanted)
     blocks = re.split(r"^\.LBB\w+:", bundle.assembly(bundle.manifest.modules[0]), flags=re.MULTILINE)
     assert max(len(re.findall(multiply_add, block)) for block in blocks) == count
 

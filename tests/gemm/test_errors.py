@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import wavesmith as ws
+from wavesmith.codegen.tiles import order
 from wavesmith.compiler import iree
-from wavesmith.ops.gemm import order
 from wavesmith.ops.gemm.spec import spec_from
 
 A, B = np.ones((4, 32), np.float16), np.ones((32, 8), np.float16)
@@ -49,7 +49,7 @@ def no_compiling(monkeypatch):
         (A, B, {"out": np.ones((4, 8), "f4"), "dtype": "f16"}, "dtype= is f16, but out= is an array of f32"),
         (A, A.T, {"scale_a": np.ones(4, "f4")}, "it must be one number, or (4, 1), one for each row"),
         (BYTES, BYTES.T, {"format": "mxfp4"}, "needs both scale_a and scale_b"),
-        (BYTES, BYTES.T, {"format": "mxfp4", "scale_a": BYTES, "scale_b": BYTES.T}, "a scale for each 32 of 32 values"),
+        (BYTES, BYTES.T, {"format": "mxfp4", "scale_a": BYTES, "scale_b": BYTES.T}, "size(scale_a, -1) * 16 =="),
         (BYTES, BYTES.T, {"format": "mxfp4", "scale_a": 1.0, "scale_b": 1.0}, "scale_a must be an array"),
         (BYTES, BYTES.T, {"format": "mxfp4", "scale_a": BYTES[:, :1], "scale_b": BYTES.T[:1], "device": "sim:gfx942"},
          "gfx942 has no instruction for mxfp4"),

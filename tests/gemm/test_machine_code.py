@@ -13,14 +13,15 @@ from building import GFX, OPTIONS, assembly_of
 from sim.llvm import assert_text_is_code
 from tiles import GELU, Tile
 from wavesmith.bundle import archive
-from wavesmith.bundle.gemm import LAYOUTS
+from wavesmith.bundle.conventions.matrix import LAYOUTS
 from wavesmith.cli import main
-from wavesmith.compiler.gemm import compile_gemm
-from wavesmith.ops.gemm import tiling
-from wavesmith.ops.gemm.emitter import Emitter
+from wavesmith.codegen.emitter import Emitter
+from wavesmith.codegen.tiles import tiling
+from wavesmith.ops.gemm.family import FAMILY
 from wavesmith.ops.gemm.spec import spec_from
+from wavesmith.ops.gemm.table import table_for
 from wavesmith.ops.gemm.variants import bundled_variants, general_variants
-from wavesmith.schedules import Overrides, gemm_table
+from wavesmith.schedules import Overrides
 from wavesmith.sim.decode import matrix
 from wavesmith.targets import TARGETS
 
@@ -29,7 +30,7 @@ LAYER = (0, 512, 512)
 
 
 def table_of(target):
-    return gemm_table(TARGETS[target], Overrides())
+    return table_for(TARGETS[target], Overrides())
 
 
 def default_tiles(target):
@@ -55,7 +56,7 @@ def assert_is_clean(tile):
     tile = replace(tile)  # so that its compiled code goes when the test ends
     code = tile.code
     loop = code.main_loop
-    assert loop.has_matrix_instructions == (tile.target != "gfx1030")
+    assert loop.has_matrix_instructions == bool(TARGETS[tile.target].matrix)
     assert not code.spills
     assert not code.scratch_bytes
     assert set(loop.global_load_widths) == {16}
@@ -119,9 +120,9 @@ def test_the_order_shows_in_the_main_loop(order, expected):
 
 def _product(target, **numbers):
     spec = spec_from("linear", {"dtype": "f16"})
-    table = gemm_table(TARGETS[target], Overrides().with_numbers(numbers))
+    table = table_for(TARGETS[target], Overrides().with_numbers(numbers))
     variants = general_variants(spec, TARGETS[target], table, "nt")[:1]
-    return compile_gemm("k", spec, TARGETS[target], variants, None, OPTIONS)
+    return FAMILY.build("k", spec, TARGETS[target], Overrides(), OPTIONS, variants)
 
 
 def test_an_order_that_did_not_take_is_an_error(monkeypatch):
@@ -147,10 +148,8 @@ def test_gfx90a_flushes_subnormal_factors_and_gfx942_does_not():
 def test_verify_allows_rdna3s_inexact_sums_and_no_more(error, verdict, tmp_path, monkeypatch, capsys):
     spec, exact = spec_from("linear", {"dtype": "f16", "out_dtype": "f32", "activation": "relu"}), matrix._add
     target = TARGETS["gfx1100"]
-    variants = bundled_variants(
-        spec, target, gemm_table(target, Overrides().with_numbers({"tile_m": 64, "tile_n": 64}))
-    )
-    (tmp_path / "k.wsb").write_bytes(archive.pack(compile_gemm("k", spec, target, variants[-1:], None, OPTIONS)))
+    variants = bundled_variants(spec, target, table_for(target, Overrides().with_numbers({"tile_m": 64, "tile_n": 64})))
+    (tmp_path / "k.wsb").write_bytes(archive.pack(FAMILY.build("k", spec, target, Overrides(), OPTIONS, variants[-1:])))
     monkeypatch.setattr(matrix, "_add", lambda product, *rest: exact(product - error / 8 * (product < 0), *rest))
     main(["verify", str(tmp_path / "k.wsb")])
     assert verdict in capsys.readouterr().out

@@ -10,7 +10,11 @@ from torch.nn import functional
 import wavesmith as ws
 from places import Place
 from products import LARGEST, SMALLEST, assert_same, exact, factors, integers, laid_out, one_tile, run, target_of
-from wavesmith.bundle.gemm import LAYOUTS, Facts, Size
+from wavesmith.bundle.conventions.matrix import LAYOUTS, Facts
+from wavesmith.bundle.formula import Placed
+from wavesmith.ops.gemm.spec import spec_from
+from wavesmith.runtime import choice
+from wavesmith.runtime.folds import matrix
 from wavesmith.targets import TARGETS
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "i8": torch.int8}
@@ -220,9 +224,22 @@ def test_lines_that_start_anywhere(every_place):
         assert_same(run(every_place, ws.matmul, a, b, tile=("f16", 2)), exact(a, b))
 
 
+def test_no_variant_takes_a_grid_too_large_for_one_launch():
+    kernel = spec_from("linear", {"dtype": "f16"}).signature
+    variant = Facts("nt", tile_m=16, tile_n=64).variant("", kernel, {}, TARGETS["gfx942"])
+    for m, is_taken in ((2**25, True), (2**26, False)):
+        piece = [Placed((1, rows, 8), (0, 8, 1), 2) for rows in (m, 8, m)]
+        assert bool(choice.choose([variant], choice.known_of(piece, 304))) == is_taken
+
+
 def test_a_grid_too_large_for_one_launch_is_cut_up(monkeypatch):
-    assert not Facts("nn", tile_m=16, tile_n=64).fits_one_launch(Size(2**28, 4, 4))
-    monkeypatch.setattr(Facts, "fits_one_launch", lambda self, size: max(size.m, size.n) < 1024)
+    choose = choice.choose
+    monkeypatch.setattr(
+        choice,
+        "choose",
+        lambda each, known: choose(each, known) if max(known[0].sizes + known[1].sizes) < 1024 else None,
+    )
+    monkeypatch.setattr(matrix, "_CUT_FROM", 1)
     (a, b), bias, rows = factors(1030, 1040, 8, torch.float16), integers((1040,)), integers((1030, 1))
     device, schedule = ws.SimulatedDevice("gfx942"), one_tile(TARGETS["gfx942"], "f16", 1)
     assert_same(ws.matmul(a, b, bias=bias, c=rows, device=device, schedule=schedule), exact(a, b) + bias + rows)

@@ -11,16 +11,16 @@ import pytest
 
 import wavesmith as ws
 from hip.stand_in import StandIn
-from wavesmith import cache
 from wavesmith.cli import main
-from wavesmith.kernel_list import read_entry
+from wavesmith.jit import cache
+from wavesmith.ops.kernel_list import read_entry
+from wavesmith.ops.spaces.problem import Sizes, space_of
 from wavesmith.provider import Graph, Node, Provider, Tensor
 from wavesmith.runtime.devices import find_device
 from wavesmith.runtime.drivers.hip_library import hip_library
 from wavesmith.runtime.loading import read_bundle
 from wavesmith.targets import TARGETS
 from wavesmith.tuning.jobs import Job
-from wavesmith.tuning.problem import Sizes, space_of
 from wavesmith.tuning.trials import Trials
 
 KERNELS = f"""
@@ -221,7 +221,7 @@ def test_a_providers_plan_allocates_nothing_and_can_be_captured(hip):
     items, stream = Tensor("f32", (X.size,)), hip.stream(1)
     nodes = Node("gt", ("x", 50.0), "keep"), Node("select", ("x", "keep"), "kept", count="count")
     plan = Provider("hip:1").build(Graph({"x": items}, nodes, {"kept": items, "count": Tensor("i64", ())}))
-    hip.knows(cache.obtained()[-1])
+    hip.knows(list(cache._in_memory.values())[-1])
     given = {"x": X.ravel(), "kept": X.ravel() * 0, "count": np.zeros(1, "i8")}
     arrays = {name: hip.array(values, 1).memory for name, values in given.items()}
     workspace = hip.array(np.full(plan.workspace_size, 255, "u1"), 1).memory
@@ -325,5 +325,5 @@ def test_the_tuner_finds_its_targets_gpu_and_times_by_events(hip, table):
     hip.knows(bundle := job.obtain(0, 300, float("inf")))
     trials.prepare(problem)
     trials.admit(0, bundle, job.default)
-    launches = len(bundle.manifest.kernels[0].variants[0].plan.steps)
+    launches = len(next(iter(bundle.manifest.modules[0].functions.values())).plan.steps)
     assert trials.time([0], 2, 600) == [[launches / 1000] * 2]

@@ -9,6 +9,7 @@ hipError_t (*version)(int *) = hipRuntimeGetVersion;
 hipError_t (*get_device)(int *) = hipGetDevice;
 hipError_t (*set_device)(int) = hipSetDevice;
 hipError_t (*properties)(hipDeviceProp_tR0600 *, int) = hipGetDevicePropertiesR0600;
+hipError_t (*attribute)(int *, hipDeviceAttribute_t, int) = hipDeviceGetAttribute;
 hipError_t (*load)(hipModule_t *, const void *) = NAME_LOAD;
 hipError_t (*function)(hipFunction_t *, hipModule_t, const char *) = NAME_FUNCTION;
 hipError_t (*allocate)(void **, size_t) = hipMalloc;
@@ -36,3 +37,4 @@ _Static_assert(hipErrorNoDevice == NO_DEVICE && hipMemcpyDefault == COPY_BY_ADDR
 _Static_assert(hipEventDisableTiming == NO_TIMING && hipStreamCaptureModeRelaxed == RELAXED, "two more");
 _Static_assert(hipStreamCaptureStatusNone == 0 && sizeof(hipStreamCaptureStatus) == sizeof(int), "a capture's status");
 _Static_assert(hipDeviceAttributeMemoryPoolsSupported == 88, "the attribute that the stand-in gives IREE");
+_Static_assert(hipDeviceAttributeMultiprocessorCount == 63, "the attribute that counts CUs");

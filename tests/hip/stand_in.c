@@ -176,7 +176,8 @@ int hipStreamWaitEvent(Stream *stream, Event *event, unsigned flags) {
 int hipDeviceGet(int *device, int number) { *device = number; return OK; }
 int hipDeviceGetName(char *name, int size, int device) { snprintf(name, size, "%s", products[device]); return OK; }
 int hipDeviceGetUuid(char *uuid, int device) { memset(uuid, device, 16); return OK; }
-int hipDeviceGetAttribute(int *value, int key) {
+int hipDeviceGetAttribute(int *value, int key, int device) {
+  if (key == 63) return *value = device ? 32 : 228, OK;  // an MI300A's CUs, and a Radeon's pairs of them
   // Managed access and memory pools; the block; LDS.
   *value = key == 9 || key == 88 ? 1 : key >= 26 && key <= 28 ? 1024 : key == 74 ? 65536 : 0;
   return OK;

@@ -30,9 +30,10 @@ def build_stand_in(path):
     return str(path)
 
 
-def test_scenarios(tmp_path):
+@pytest.mark.parametrize("file", ["scenarios.py", "launchers.py"])
+def test_scenarios(tmp_path, file):
     environment = {**os.environ, "HIP_STAND_IN": build_stand_in(tmp_path / "libamdhip64.so.7")}
-    assert "passed" in run(sys.executable, "-m", "pytest", "-q", HERE / "scenarios.py", env=environment)
+    assert "passed" in run(sys.executable, "-m", "pytest", "-q", HERE / file, env=environment)
 
 
 def test_pytorchs_copy_comes_before_the_systems(tmp_path):

@@ -8,15 +8,14 @@ import torch
 
 import wavesmith as ws
 from oracle import FLOATS, INTEGERS, TORCH_TYPES, by_torch
+from wavesmith.codegen.expression.agreement import disagreements
+from wavesmith.codegen.expression.nodes import Weight
+from wavesmith.codegen.expression.promotion import assign_types
+from wavesmith.codegen.expression.syntax import parse
 from wavesmith.dtypes import DTYPES, F32
-from wavesmith.ops.elementwise.payload import write_variant
+from wavesmith.ops.elementwise.family import FAMILY, written
 from wavesmith.ops.elementwise.spec import spec_from
-from wavesmith.ops.elementwise.variants import bundled_variants
-from wavesmith.ops.expression.agreement import disagreements
-from wavesmith.ops.expression.nodes import Weight
-from wavesmith.ops.expression.promotion import assign_types
-from wavesmith.ops.expression.syntax import parse
-from wavesmith.schedules import Overrides, elementwise_schedule
+from wavesmith.schedules import Overrides, shipped_script
 from wavesmith.targets import TARGETS
 
 TYPES = (*FLOATS, *INTEGERS, "bool")
@@ -115,8 +114,8 @@ def test_promotion_is_pytorchs(text):
 def test_no_text_of_the_users_reaches_the_payload():
     spec, target = spec_from({"expr": "größe + c0 + iterations", "dtype": "f32"}), TARGETS["cpu"]
     plain = spec_from({"expr": "a + b + c", "dtype": "f32"})
-    guard = bundled_variants(spec, target, elementwise_schedule(target, Overrides()))[0]
-    assert write_variant("k", spec, guard, target) == write_variant("k", plain, guard, target)
+    design, script = FAMILY.variants(spec, target, Overrides())[0], shipped_script("elementwise")
+    assert written("k", spec, design, target, script)[0] == written("k", plain, design, target, script)[0]
 
 
 def test_the_reference_check_allows_cancellation_but_not_a_wrong_answer():

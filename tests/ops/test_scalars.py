@@ -48,7 +48,7 @@ def test_integer_arrays_meet_scalars_by_value(every_place, seed):
         for _ in range(2 if is_literal else 12):
             scalars = {name: rng.choice(EDGES) * rng.choice([1, 1, -1]) for name in "nm"}
             text = ", ".join(texts)
-            given = {name: value for name, value in scalars.items() if name in ws.elementwise(text)._names}
+            given = {name: value for name, value in scalars.items() if name in ws.elementwise(text).source.names}
             for name in list(given) * is_literal:
                 text = re.sub(rf"\b{name}\b", f"({given.pop(name)})", text)
             try:

@@ -11,9 +11,11 @@ from building import assembly_of
 from exported import from_text, runnable
 from wavesmith.bundle import archive
 from wavesmith.cli import main
-from wavesmith.compiler import iree, program
-from wavesmith.compiler.module import Source
+from wavesmith.compiler import iree
+from wavesmith.compiler.build import Source
 from wavesmith.dtypes import DTYPES
+from wavesmith.ops.program import reading as program
+from wavesmith.ops.program.family import FAMILY
 from wavesmith.schedules import Overrides
 from wavesmith.targets import TARGETS
 
@@ -238,4 +240,4 @@ def test_a_compile_that_times_out_names_its_dispatch():
       return %r : tensor<8x50257xf32>
     }"""
     with pytest.raises(ws.CompileError, match=r"did not finish in 4 s.*f_dispatch_0_softmax"):
-        program.compile_program("p", Source("p", text.encode()), TARGETS["gfx942"], Overrides(), iree.Options(4))
+        FAMILY.build("p", Source("p", text.encode()), TARGETS["gfx942"], Overrides(), iree.Options(4))

@@ -9,9 +9,10 @@ import pytest
 import wavesmith as ws
 from building import OPTIONS, ROOT
 from exported import DATA, NAMES, compiled, dispatches, loaded, verify, widest
-from wavesmith.compiler.dispatches.elementwise import Rows
-from wavesmith.compiler.program import compile_program, list_dispatches
-from wavesmith.families.program import read_source
+from wavesmith.ops.program.choice import recognise
+from wavesmith.ops.program.elementwise import Rows
+from wavesmith.ops.program.family import FAMILY, read_source
+from wavesmith.ops.program.reading import read
 from wavesmith.runtime.loading import Kernels
 from wavesmith.schedules import Overrides
 from wavesmith.targets import find_target
@@ -102,7 +103,10 @@ def test_an_epilogue_may_depend_on_where_it_is():
 
 
 def test_the_rest_keep_irees_schedule_and_say_why():
-    found = list_dispatches(read_source(DATA / "weights_inline.mlir"), find_target("gfx942"), OPTIONS)
+    found = [
+        recognise(each, find_target("gfx942"))
+        for each in read(read_source(DATA / "weights_inline.mlir"), find_target("gfx942"), OPTIONS).dispatches
+    ]
     assert [(each.family, each.reason) for each in found] == [("gemm", ""), ("", "it reduces"), ("", "it reduces")]
     assert (found[0].work.shape, found[0].work.layout) == ((1, 8, 64, 64), "nt")
 
@@ -156,7 +160,7 @@ def test_bytecode_compiles_to_the_same_code(tmp_path):
     root = ir.parse((DATA / "u8.mlir").read_text())
     with (tmp_path / "u8.mlirbc").open("wb") as file:
         root.write_bytecode(file)
-    bundle = compile_program("u8", read_source(tmp_path / "u8.mlirbc"), find_target("gfx942"), Overrides(), OPTIONS)
+    bundle = FAMILY.build("u8", read_source(tmp_path / "u8.mlirbc"), find_target("gfx942"), Overrides(), OPTIONS)
     assert bundle.manifest.kernels == compiled("u8").manifest.kernels
     assert bundle.files["u8.gfx942.s"] == compiled("u8").files["u8.gfx942.s"]
 

@@ -73,7 +73,7 @@ def test_layers_of_one_shape_keep_their_own_weights_and_views(real_place):
         found = bnb.matmul_4bit(x, *functional.quantize_4bit(weight, quant_type="nf4"), bias=bias)
         assert torch.equal(found, (x.float() @ weight.float().T + bias).bfloat16())
     packed, state = functional.quantize_4bit(weight, quant_type="nf4")
-    with pytest.raises(ws.ArgumentError, match="need 3072 u8"):
+    with pytest.raises(ws.ArgumentError, match="3,072 elements for data"):
         bnb.matmul_4bit(x, packed[:-64], state, bias=bias)
 
 

@@ -9,8 +9,8 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from hosting import compiled, fresh_dynamo, small_integers, torch_device  # noqa: F401
-from wavesmith import cache
 from wavesmith.compiler import iree
+from wavesmith.jit import cache
 from wavesmith.pytorch import report
 
 

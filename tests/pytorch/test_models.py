@@ -12,10 +12,10 @@ import transformers
 
 from hosting import fresh_dynamo  # noqa: F401
 from wavesmith import bitsandbytes
+from wavesmith.bench.comparison import compare, load
 from wavesmith.cli import main
-from wavesmith.kernel_list import read_kernel_list
+from wavesmith.ops.kernel_list import read_kernel_list
 from wavesmith.pytorch import report
-from wavesmith.pytorch.comparison import compare, load
 
 REAL = "HuggingFaceTB/SmolLM2-135M"
 PROMPT = "The capital of France is"

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 import wavesmith as ws
-from wavesmith.families.quantize import differences
 from wavesmith.ops.quantize import reference
+from wavesmith.ops.quantize.checks import differences
 
 TYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 

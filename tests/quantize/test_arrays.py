@@ -18,10 +18,12 @@ from quantize.support import (
     to_torch,
     weights,
 )
-from wavesmith import quantization
+from wavesmith.bundle.conventions import flat
 from wavesmith.dtypes import BY_LONG_NAME
+from wavesmith.ops.kernel_list import read_entry
+from wavesmith.ops.quantize import kernels
 from wavesmith.runtime.arrays import empty_on_host
-from wavesmith.runtime.quantize import invocations
+from wavesmith.runtime.loading import Kernels
 from wavesmith.targets import Target
 
 
@@ -110,7 +112,7 @@ def test_quantized_arrays_may_be_views(place, step):
 def test_every_array_may_be_misaligned_where_vectors_may_not(tmp_path, monkeypatch):
     """CUDA's rule, applied to the CPU. Nested scales are stored as vectors too."""
     monkeypatch.setenv("WAVESMITH_CACHE", str(tmp_path))
-    monkeypatch.setattr(quantization, "_kernels", {})
+    kernels.quantizer.cache_clear(), kernels.dequantizer.cache_clear()
     monkeypatch.setattr(Target, "needs_aligned_vectors", True)
 
     def misaligned(array):
@@ -180,9 +182,13 @@ def test_it_can_be_captured_in_a_graph(real_place):
     assert_same_bits(to_numpy(restored), values)
 
 
-def test_a_long_array_is_split_between_launches(place, monkeypatch):
-    monkeypatch.setattr(invocations, "_VALUES_PER_LAUNCH", 32 * 256 * 2)
-    check_round_trip(place, weights("f16", 32, 32 * 256 * 5 + 77), "fp4", 32, nested=True)
+def test_a_long_array_is_split_between_launches(monkeypatch):
+    monkeypatch.setattr(flat, "MAX_ELEMENTS", 32 * 256 * 2)
+    x, device = weights("f16", 32, 32 * 256 * 5 + 77), ws.SimulatedDevice("gfx942")
+    entry = {"op": "quantize", "format": "fp4", "dtype": "f16", "block_size": 32, "nested": True}
+    parts = Kernels(read_entry("k", entry).build(device.target), device)["k"](x)
+    assert [name for name, _ in device.launches].count("quantize") == 3
+    assert_is_reference(ws.Quantized("fp4", 32, x.shape, "f16", *parts), x)
 
 
 @pytest.mark.full
@@ -210,14 +216,14 @@ REFUSALS = {
     "not a number": lambda: ws.quantize(1.0),
     "requires grad": lambda: ws.quantize(torch.ones(3, requires_grad=True)),
     "only int8 takes a table": lambda: ws.quantize(X, "nf4", table=X),
-    "256 f32 levels": lambda: ws.quantize(X, "int8", table=X),
+    "256,. for table": lambda: ws.quantize(X, "int8", table=X),
     "ascending": lambda: ws.quantize(X, "int8", table=np.linspace(1, -1, 256, dtype="f4")),
     "takes a Quantized, not ndarray": lambda: ws.dequantize(X),
     "out= takes a Quantized": lambda: ws.quantize(X, out=X),
     "cannot take": lambda: ws.quantize(X, "fp4", out=Q),
-    "need 2 f32 in absmax, but it has 1": lambda: ws.dequantize(replace(Q, absmax=Q.absmax[:1])),
-    "need 51 u8 in data": lambda: ws.dequantize(replace(Q, shape=(101,))),
-    "has shape": lambda: ws.dequantize(Q, out=np.ones(101, "f4")),
+    "takes 2 elements for absmax": lambda: ws.dequantize(replace(Q, absmax=Q.absmax[:1])),
+    "takes 51 elements for data": lambda: ws.dequantize(replace(Q, shape=(101,))),
+    "takes 100 elements for out": lambda: ws.dequantize(Q, out=np.ones(101, "f4")),
     "read-only": lambda: ws.dequantize(Q, out=np.broadcast_to(X, (100,))),
     "share memory": lambda: ws.quantize(X, out=replace(Q, absmax=Q.data.ravel()[:8].view("f4"))),
     "need both": lambda: replace(Q, nested_absmax=X),

@@ -17,9 +17,9 @@ from quantize.support import (
     to_torch,
     weights,
 )
-from wavesmith.bundle.quantization import FORMATS
 from wavesmith.ops.quantize import tables
 from wavesmith.ops.quantize.reference import unpack
+from wavesmith.ops.quantize.spec import FORMATS
 
 RECORDED = np.load(Path(__file__).parents[1] / "sim" / "data" / "bitsandbytes-gpu.npz")
 

@@ -7,13 +7,13 @@ import safetensors.numpy
 import wavesmith as ws
 from quantize.support import assert_is_reference, assert_same_bits, weights
 from sim.llvm import skipping_if_unavailable
-from wavesmith import cache, quantization
 from wavesmith.bench.bitsandbytes_rocm import quantize_nf4
 from wavesmith.cli import main
 from wavesmith.compiler import iree
 from wavesmith.files import shipped
 from wavesmith.isa.summary import summarize
-from wavesmith.ops.quantize import reference
+from wavesmith.jit import cache
+from wavesmith.ops.quantize import kernels, reference
 from wavesmith.runtime.loading import read_bundle
 from wavesmith.targets import TARGETS
 
@@ -86,7 +86,7 @@ def test_run_goes_there_and_back(bundle, tmp_path):
 @pytest.mark.parametrize("how", ["precompile", "compile --cache"])
 def test_a_filled_cache_needs_no_compiler(how, tmp_path, monkeypatch):
     monkeypatch.setenv("WAVESMITH_CACHE", str(tmp_path))
-    monkeypatch.setattr(quantization, "_kernels", {})
+    kernels.quantizer.cache_clear(), kernels.dequantizer.cache_clear()
     x = weights("f16", 64, 40 * 50).reshape(40, 50).T
     if how == "precompile":
         ws.quantize.precompile("gfx1100", x, "fp4")

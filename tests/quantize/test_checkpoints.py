@@ -15,12 +15,12 @@ from safetensors.numpy import load_file, save_file
 
 import wavesmith as ws
 from quantize.support import assert_same_bits, mapped, to_torch, weights
-from wavesmith.bundle.quantization import FORMATS
 from wavesmith.checkpoints import convert
-from wavesmith.checkpoints.tensor_files import Slot, write_tensors
 from wavesmith.cli import main
 from wavesmith.dtypes import BF16
 from wavesmith.ops.quantize import reference
+from wavesmith.ops.quantize.spec import FORMATS
+from wavesmith.ops.quantize.storage.tensor_files import Slot, write_tensors
 
 DATA = Path(__file__).with_name("data")
 WAVESMITH = [sys.executable, "-m", "wavesmith"]
@@ -264,7 +264,7 @@ def test_a_bad_command_is_named(model, tmp_path, capsys, monkeypatch, words, mes
     "change, message",
     [
         ({"w.absmax": None}, "w: its absmax is missing"),
-        ({"w.absmax": np.ones(1, np.float32)}, "need 2 f32 in absmax"),
+        ({"w.absmax": np.ones(1, np.float32)}, "takes 2 elements for absmax"),
         ({"w": None}, "describes no tensor"),
         ({"w.quant_state.bitsandbytes__nf4": np.frombuffer(b"{}", np.uint8)}, "missing required field"),
     ],

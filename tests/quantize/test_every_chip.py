@@ -8,7 +8,7 @@ import pytest
 import wavesmith as ws
 from places import Place
 from quantize.support import TYPES, check_round_trip, weights
-from wavesmith.bundle.quantization import BLOCK_SIZES, FORMATS
+from wavesmith.ops.quantize.spec import BLOCK_SIZES, FORMATS
 from wavesmith.targets import TARGETS
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 import wavesmith as ws
 from quantize.support import TYPES, mapped, to_numpy, to_torch
-from wavesmith.bundle import quantization
 from wavesmith.dtypes import F32
-from wavesmith.families.quantized_linear import sample_inputs
 from wavesmith.ops.quantize import reference
+from wavesmith.ops.quantize import spec as quantization
+from wavesmith.ops.quantized_linear.checks import sample_inputs
 from wavesmith.ops.quantized_linear.reference import wrong_elements
 
 

@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 
 import wavesmith as ws
-from building import OPTIONS
+from building import OPTIONS, verified
 from quantized_linear.support import exact_case
 from wavesmith.compiler import iree
-from wavesmith.families import Mismatch
-from wavesmith.families import quantized_linear as family
+from wavesmith.ops.checking import Mismatch
+from wavesmith.ops.kernel_list import read_entry
 from wavesmith.ops.quantized_linear.reference import wrong_elements
 from wavesmith.ops.quantized_linear.spec import Spec
-from wavesmith.runtime.devices import find_device
 from wavesmith.runtime.loading import Kernels, read_bundle
 from wavesmith.schedules import Overrides
 from wavesmith.targets import TARGETS
@@ -24,11 +23,11 @@ SPEC = Spec.from_entry(ENTRY)
 
 @pytest.fixture(scope="module")
 def bundle():
-    return family.recipe("layer", "quantized_linear", ENTRY, Path()).build(TARGETS["cpu"], Overrides(), OPTIONS)
+    return read_entry("layer", {"op": "quantized_linear", **ENTRY}).build(TARGETS["cpu"], Overrides(), OPTIONS)
 
 
 def verify(bundle, call):
-    return list(family.verify(bundle, bundle.manifest.kernels[0], call, np.random.default_rng(0), find_device("cpu")))
+    return verified(bundle, bundle.manifest.kernels[0], call)
 
 
 def test_it_takes_other_shapes_and_views_with_no_compiler(bundle, monkeypatch):
@@ -46,8 +45,8 @@ def test_its_definition_builds_the_same_kernel(bundle):
 @pytest.mark.parametrize(
     "changes, message",
     [
-        ({"n": 6}, "need 384 u8 in data, but it has 320"),
-        ({"n": 5.0}, "n is the number of the weights' rows"),
+        ({"n": 4, "bias": np.ones(4, np.float16)}, "takes 256 elements for data"),
+        ({"n": 5.0}, "takes a Python int for n"),
         ({"x": np.ones((2, 128), np.float32)}, "takes an array of f16 for x"),
         ({"bias": np.ones((2, 5), np.float16)}, "takes one row for bias"),
     ],

@@ -29,8 +29,8 @@ def no_compiles(monkeypatch):
         (X, replace(Q, shape=(2, 3, 64)), {}, r"a matrix of N by K, and these have shape \(2, 3, 64\)"),
         (X, quantized(np.ones((6, 64)), "int8"), {}, "takes nf4 or fp4 weights, not int8"),
         (X, replace(Q, table=np.ones(256, "f4"), format="int8"), {}, "takes nf4 or fp4 weights, not int8"),
-        (X, replace(Q, absmax=Q.absmax[:5]), {}, "need 6 f32 in absmax, but it has 5 f32"),
-        (X, replace(Q, data=Q.data[::-1]), {}, "data is a view with strides .*; make it contiguous"),
+        (X, replace(Q, absmax=Q.absmax[:5]), {}, "takes 6 elements for absmax"),
+        (X, replace(Q, data=Q.data[::-1]), {}, "needs data to be contiguous, but .* strides"),
         (X, Q, {"bias": np.ones(5, "f4")}, "does not broadcast"),
         (X, Q, {"activation": "gleu"}, "unknown activation"),
         (X, Q, {"epilogue": "product + n", "operands": {"n": 1}}, "has 'n' already"),
@@ -49,7 +49,7 @@ def test_a_bad_call(x, q, options, message):
 def test_k_past_the_limit():
     k = 2**22 + 64
     q = ws.Quantized("nf4", 64, (1, k), "f32", np.zeros(k // 2, np.uint8), np.zeros(k // 64, np.float32))
-    with pytest.raises(ws.ArgumentError, match="K can be at most 4,194,304"):
+    with pytest.raises(ws.ArgumentError, match="<= 4194304, but x has shape"):
         ws.linear(np.zeros(k, np.float32), q)
 
 

@@ -8,10 +8,10 @@ import pytest
 import wavesmith as ws
 from building import GFX, OPTIONS, assembly_of
 from quantized_linear.support import exact_case
-from wavesmith.compiler.quantized_linear import compile_quantized_linear
 from wavesmith.isa.summary import summarize
+from wavesmith.ops.quantized_linear.family import FAMILY, Design
+from wavesmith.ops.quantized_linear.schedule import schedule_for
 from wavesmith.ops.quantized_linear.spec import Spec
-from wavesmith.quantized_linear import schedule_for
 from wavesmith.runtime.loading import Kernels
 from wavesmith.schedules import Overrides
 from wavesmith.targets import TARGETS, find_target
@@ -19,10 +19,14 @@ from wavesmith.targets import TARGETS, find_target
 LLAMA = {"format": "nf4", "nested": True, "dtype": "bf16", "n": 14336, "k": 4096, "bias": True, "activation": "gelu"}
 
 
+def build_with(spec, target, schedule):
+    return FAMILY.build("layer", spec, target, Overrides(), OPTIONS, [Design(spec.k_multiple, spec.n, schedule)])
+
+
 def build(name, **entry):
     spec, target = Spec.from_entry(LLAMA | entry), TARGETS[name]
     schedule = schedule_for(target, Overrides())
-    bundle = compile_quantized_linear("layer", spec, target, schedule, None, OPTIONS, [spec.k_multiple])
+    bundle = build_with(spec, target, schedule)
     return spec, bundle, summarize(assembly_of(bundle), target)
 
 
@@ -36,12 +40,12 @@ def test_weights_go_from_wide_loads_to_matrix_instructions(name):
     for kernel, code in kernels.items():
         assert not code.spills
         assert not code.scratch_bytes
-        assert code.main_loop.has_matrix_instructions == (name != "gfx1030")
+        assert code.main_loop.has_matrix_instructions == bool(TARGETS[name].matrix)
         if kernel.startswith("rows"):  # the rest are the two parts of each nested scale
             widths = code.main_loop.global_load_widths
             assert widths.keys() == {16, 4, 1}
             assert widths[1] == widths[4] < widths[16]
-    if name in ("cuda", "gfx1030"):
+    if name == "cuda" or not TARGETS[name].matrix:
         return
     device = ws.SimulatedDevice(name, workgroups=(0,))
     Kernels(bundle, device)["layer"](**exact_case(spec, (1, 4096), 128, np.random.default_rng(0))[0])
@@ -66,15 +70,15 @@ def test_a_tile_that_spills_is_left_out_unless_the_user_chose_it():
     spec, target = Spec.from_entry(LLAMA), TARGETS["gfx1030"]
     usual = schedule_for(target, Overrides())
     heavy = {"tiles": [usual.tiles[0], usual.tiles[1] | {"tile_n": 128, "waves_m": 2, "waves_n": 4}]}
-    bundle = compile_quantized_linear("layer", spec, target, replace(usual, **heavy), None, OPTIONS, [128])
+    bundle = build_with(spec, target, replace(usual, **heavy))
     assert [each.name for each in bundle.manifest.modules[0].dispatches] == ["rows_1", "rows_4", "tiles_64x64"]
     chosen = schedule_for(target, Overrides().with_numbers(heavy))
     with pytest.raises(ws.CompileError, match=r"tiles_128x128 .* spills registers on gfx1030"):
-        compile_quantized_linear("layer", spec, target, chosen, None, OPTIONS, [128])
+        build_with(spec, target, chosen)
 
 
 @pytest.mark.parametrize("level, shuffle", [("x86-64-v3", "vpshufb"), ("aarch64", "tbl")])
 def test_the_cpu_decodes_with_byte_shuffles(level, shuffle):
     spec, target = Spec.from_entry(LLAMA), find_target(f"cpu:{level}")
-    bundle = compile_quantized_linear("layer", spec, target, schedule_for(target, Overrides()), None, OPTIONS, [128])
+    bundle = build_with(spec, target, schedule_for(target, Overrides()))
     assert assembly_of(bundle).count(shuffle) >= 16

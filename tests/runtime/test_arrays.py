@@ -119,7 +119,7 @@ def test_the_other_named_functions():
         (lambda: ws.add(X, X, out=np.broadcast_to(X[0], 1000)), "read-only"),
         (lambda: ws.add(X, X, out=torch.zeros(1).expand(1000)), "elements that share memory"),
         (lambda: ws.add(X, X, out=X.astype(int)), "would lose it"),
-        (lambda: ws.add(X, X, out=3), "out= takes arrays"),
+        (lambda: ws.add(X, X, out=3), "take arrays, not scalars"),
         (lambda: ws.elementwise("-x, +x")(X, out=(X, X)), r"out\[0\] and out\[1\] share memory"),
         (lambda: ws.elementwise("-x, +x")(X, out=X), "2 results, but out= holds 1"),
         (lambda: ws.add(X), "is missing b"),

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import wavesmith as ws
-from wavesmith import cache
 from wavesmith.compiler import iree
-from wavesmith.kernel_list import read_kernel_list
+from wavesmith.jit import cache
+from wavesmith.ops.kernel_list import read_kernel_list
 from wavesmith.runtime.devices import find_device
 from wavesmith.runtime.loading import Kernels
 from wavesmith.schedules import Overrides
@@ -102,9 +102,9 @@ def test_a_program_runs_on_gpu_tensors(real_place, launcher):
     target = (
         find_target(real_place.also_compile_for) if real_place.also_compile_for else find_device(real_place.name).target
     )
-    recipe = next(entry.recipe for entry in read_kernel_list(SAMPLES) if entry.name == "my_op")
+    listed = next(entry for entry in read_kernel_list(SAMPLES) if entry.name == "my_op")
     bundle = cache.obtain(
-        cache.path_for(target, "my_op"), lambda: recipe.build(target, Overrides(), iree.Options()), "my_op"
+        cache.path_for(target, "my_op"), lambda: listed.build(target, Overrides(), iree.Options()), "my_op"
     )
     real_place.require_gpu()
     x, y = (torch.randint(-9, 9, (70, 333), device="cuda").float() for _ in range(2))

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import wavesmith as ws
+from building import verified
 from selecting import assert_same
-from wavesmith import cache, families
 from wavesmith.cli import main
 from wavesmith.compiler import iree
+from wavesmith.jit import cache
+from wavesmith.ops.checking import Mismatch
 from wavesmith.runtime.loading import read_bundle
 
 KERNELS = """
@@ -82,11 +84,8 @@ def test_verify_notices_a_wrong_item(tmp_path, entry):
         return result
 
     kernels = ws.load(bundle)
-    cases = families.family("select").verify(
-        read_bundle(bundle), kernels.describe("k"), partial(spoiled, kernels["k"]), np.random.default_rng(0)
-    )
-    with pytest.raises(families.Mismatch, match=r"at \[5000\]"):
-        list(cases)
+    with pytest.raises(Mismatch, match=r"at \[5000\]"):
+        verified(read_bundle(bundle), kernels.describe("k"), partial(spoiled, kernels["k"]))
 
 
 def test_run_writes_each_output(bundle, tmp_path):

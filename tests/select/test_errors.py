@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import wavesmith as ws
-from wavesmith.kernel_list import read_entry
+from wavesmith.ops.kernel_list import read_entry
 
 X = np.arange(8, dtype=np.float32)
 ROOM = np.zeros(16, np.float32)
@@ -43,12 +43,12 @@ CASES = {
     "has 2 results, but out= holds 1": lambda: ws.partition(X, "x > 0", out=ROOM),
     "out[0] and out[1] share memory": lambda: ws.partition(X, "x > 0", out=(ROOM[:8], ROOM[4:])),
     "an array of f32 for out, but got an array of f64": lambda: ws.select(X, "x > 0", out=np.zeros(8)),
-    "for out, but got a Python int": lambda: ws.select(X, "x > 0", out=3),
-    "out has shape (4, 4)": lambda: ws.select(X, "x > 0", out=ROOM.reshape(4, 4)),
-    "out has shape (16,), but the result has shape (8,)": lambda: ws.cumsum(X, out=ROOM),
+    "take arrays, not scalars": lambda: ws.select(X, "x > 0", out=3),
+    "shape (any,) for out, but got (4, 4)": lambda: ws.select(X, "x > 0", out=ROOM.reshape(4, 4)),
+    "shape (8,) for out, but got (16,)": lambda: ws.cumsum(X, out=ROOM),
     "out is read-only": lambda: ws.select(X, "x > 0", out=np.frombuffer(bytes(32), np.float32)),
     "an array of i64 for count": lambda: ws.select(X, "x > 0", out=ROOM, count=np.zeros((), np.int32)),
-    "count has shape (3,)": lambda: ws.select(X, "x > 0", out=ROOM, count=np.zeros(3, np.int64)),
+    "one element for count, but got shape (3,)": lambda: ws.select(X, "x > 0", out=ROOM, count=np.zeros(3, np.int64)),
     "cumsum has no count": lambda: ws.cumsum(X, count=np.zeros((), np.int64)),
     "cannot add in bool": lambda: ws.cumsum(X, dtype=bool),
     "stream= is for arrays on a GPU": lambda: ws.select(X, "x > 0", stream=5),

@@ -8,21 +8,23 @@ import pytest
 
 import wavesmith as ws
 from wavesmith.compiler import iree
-from wavesmith.compiler import select as compiler
 from wavesmith.isa.assembly import parse_assembly
 from wavesmith.isa.summary import summarize
+from wavesmith.jit.family import Job
+from wavesmith.ops.select import family
+from wavesmith.ops.select.family import FAMILY
 from wavesmith.ops.select.payload import write_payload
-from wavesmith.ops.select.schedule import contiguous_views
+from wavesmith.ops.select.schedule import schedule_for
 from wavesmith.ops.select.spec import spec_from
-from wavesmith.schedules import Overrides, select_schedule, shipped_script
+from wavesmith.schedules import Overrides, shipped_script
 from wavesmith.targets import TARGETS
 
 # The marks of device scope on a load and on a store, by major version. Some stores have none.
 _SCOPE_MARKS = {
     **dict.fromkeys(("gfx908", "gfx90a"), ({"glc"}, None)),
     **dict.fromkeys(("gfx942", "gfx950"), ({"sc1"}, {"sc1"})),
-    "gfx1030": ({"glc", "dlc"}, None),
-    **dict.fromkeys(("gfx1100", "gfx1101", "gfx1102", "gfx1151", "gfx1152"), ({"glc"}, None)),
+    **dict.fromkeys(("gfx1030", "gfx1031", "gfx1032", "gfx1034", "gfx1035", "gfx1036"), ({"glc", "dlc"}, None)),
+    **dict.fromkeys(("gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152"), ({"glc"}, None)),
     **dict.fromkeys(("gfx1200", "gfx1201"), ({"scope:SCOPE_DEV"}, {"scope:SCOPE_DEV"})),
 }
 _SELECT = spec_from("select", {"where": "x > 0", "dtype": "f32"})
@@ -31,9 +33,10 @@ _CUMSUM = spec_from("cumsum", {"dtype": "f32"})
 
 def _build(spec, chip, keep_ir=None, script=None, **numbers):
     target = TARGETS[chip]
-    schedule = select_schedule(target, Overrides().with_numbers(numbers))
-    views = contiguous_views(spec, target, schedule)
-    bundle = compiler.compile_select("k", spec, target, schedule, script, iree.Options(120, keep_ir), [views])
+    overrides = Overrides(scripts=(("", script),) if script else ()).with_numbers(numbers)
+    bundle = FAMILY.build(
+        "k", spec, target, overrides, iree.Options(120, keep_ir), FAMILY.variants(spec, target, overrides)[:1]
+    )
     return bundle.assembly(bundle.manifest.modules[0])
 
 
@@ -52,7 +55,7 @@ def test_status_words_are_read_and_written_at_device_scope(chip, spec, words, tm
     load_marks, store_marks = _SCOPE_MARKS[chip]
     assert len(loads) >= words
     assert all(load_marks <= modifiers for modifiers in loads)
-    assert len(stores) == 2 * words + spec.form.counts
+    assert len(stores) == 2 * words + spec.counts
     if store_marks:
         assert sum(store_marks <= modifiers for modifiers in stores) == 2 * words
     (atomic,) = (each for each in instructions if each.mnemonic.startswith("global_atomic_add"))
@@ -86,7 +89,7 @@ def test_the_prefetch_comes_before_the_ticket():
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_tickets_are_the_default(target):
-    assert select_schedule(target, Overrides()).tile_order == "ticket"
+    assert schedule_for(target, Overrides()).tile_order == "ticket"
 
 
 @pytest.mark.parametrize("chip", ["gfx942", "gfx1201"])
@@ -114,9 +117,9 @@ def test_a_schedule_shows_in_the_code(chip):
 )
 def test_a_schedule_that_did_not_take_is_an_error(monkeypatch, lost, message):
     def write_another(spec, target, variants):
-        return write_payload(spec, target, {views: replace(each, **lost) for views, each in variants.items()})
+        return write_payload(spec, target, [(walk, replace(each, **lost), call) for walk, each, call in variants])
 
-    monkeypatch.setattr(compiler, "write_payload", write_another)
+    monkeypatch.setattr(family, "write_payload", write_another)
     with pytest.raises(ws.CompileError, match=f"did not take on contiguous for gfx942: {message}"):
         _build(_SELECT, "gfx942")
 
@@ -138,6 +141,9 @@ def test_the_input_is_read_once():
 
 
 def test_the_cpu_never_spins():
-    target = TARGETS["cpu"]
-    schedule = select_schedule(target, Overrides())
-    assert " atomic" not in write_payload(_SELECT, target, {contiguous_views(_SELECT, target, schedule): schedule})
+    (unit,) = FAMILY.write(
+        _SELECT,
+        FAMILY.variants(_SELECT, TARGETS["cpu"], Overrides()),
+        Job(_SELECT.signature, TARGETS["cpu"], Overrides(), iree.Options()),
+    )
+    assert b"scf.for" in unit.source.data and b" atomic" not in unit.source.data

@@ -47,7 +47,7 @@ def compile_mlir(source, target_name):
     flags = ["--iree-input-demote-f64-to-f32=false"]
     device = ["--iree-hal-target-device=hip", f"--iree-rocm-target={target.iree_model or target.name}"]
     with tempfile.TemporaryDirectory() as folder:
-        if target.iree_model:
+        if target.iree_model not in ("", target.name):
             # IREE refuses this chip's name as a flag, but takes it from a module's own description of the device.
             source = _iree(source, folder, *flags, *device, "--compile-to=preprocessing")
             source = re.sub(r"\bmma = \[.*?\], ", "", source.replace(target.iree_model, target.name))

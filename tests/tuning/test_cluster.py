@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from wavesmith import records
+from wavesmith.schedules import records
 
 distributed, dask, psutil = map(pytest.importorskip, ("distributed", "dask", "psutil"))
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from building import ROOT
-from wavesmith import records
+from wavesmith.schedules import records
 
 KERNELS = """
 [kernels.bias_add]

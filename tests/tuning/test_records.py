@@ -7,15 +7,16 @@ from msgspec.structs import replace
 
 import wavesmith as ws
 from building import ROOT
-from wavesmith import records
-from wavesmith.bundle.quantization import Spec
 from wavesmith.dtypes import BF16
 from wavesmith.errors import SpecError
+from wavesmith.ops.elementwise.schedule import schedule_for as elementwise_schedule
 from wavesmith.ops.elementwise.spec import spec_from
+from wavesmith.ops.gemm.table import table_for
+from wavesmith.ops.quantize.schedule import schedule_for as quantize_schedule
+from wavesmith.ops.quantize.spec import Spec
 from wavesmith.provider import Graph, Node, Provider, Tensor
-from wavesmith.records import keys
 from wavesmith.runtime.loading import read_bundle
-from wavesmith.schedules import Overrides, elementwise_schedule, gemm_table, quantize_schedule
+from wavesmith.schedules import Overrides, records
 from wavesmith.targets import TARGETS
 
 KEPT = ROOT / "tests" / "tuning" / "data" / "records-1.toml"
@@ -24,7 +25,7 @@ X = np.arange(-500, 600, dtype=np.float32)
 
 
 def threads(overrides, expr="a * b - b", dtype="f32", target=GFX942):
-    return elementwise_schedule(target, overrides, spec_from({"expr": expr, "dtype": dtype})).threads
+    return elementwise_schedule(target, overrides, spec_from({"expr": expr, "dtype": dtype}).record_key).threads
 
 
 def test_a_file_of_format_1_opens_whole(tmp_path):
@@ -47,7 +48,10 @@ def test_the_users_numbers_win_over_records_and_passed_records_over_the_environm
     assert threads(Overrides()) == 512
     assert threads(Overrides().with_file(tmp_path / "other.toml")) == 128
     assert threads(Overrides().with_numbers({"threads": 64}).with_records(KEPT)) == 64
-    assert quantize_schedule(GFX942, Overrides(), Spec.of("quantize", "nf4", BF16, 64, False, False)).threads == 128
+    assert (
+        quantize_schedule(GFX942, Overrides(), Spec.of("quantize", "nf4", BF16, 64, False, False).definition()).threads
+        == 128
+    )
 
 
 def test_numbers_for_one_dispatch_reach_no_other():
@@ -171,12 +175,12 @@ def test_a_gemm_record_serves_its_own_shape_with_any_epilogue():
     np.testing.assert_array_equal(found, np.maximum(x.astype("f4") @ w.astype("f4").T, 0).astype(BF16.numpy))
     ((name, counters),) = device.launches
     assert ("m40_n96_k128_32x32x64" in name, counters.workgroups) == (True, 6)
-    table = gemm_table(GFX942, Overrides().with_records(KEPT))
+    table = table_for(GFX942, Overrides().with_records(KEPT))
     assert (40, 96, 128) not in {**table.exact("bf16", "nn"), **table.exact("f16", "nt")}
 
 
 def test_the_provider_launches_what_a_record_says(tmp_path, monkeypatch):
-    key = keys.of_elementwise(spec_from({"expr": "maximum(p, q) * q", "dtype": "i16"}))
+    key = spec_from({"expr": "maximum(p, q) * q", "dtype": "i16"}).record_key
     records.write(tmp_path / "r.toml", [records.Record("gfx942", "elementwise", key, {"threads": 1024}, "estimated")])
     monkeypatch.setenv(records.VARIABLE, str(tmp_path / "r.toml"))
     device, tensor = ws.SimulatedDevice("gfx942"), Tensor("i16", (96,))

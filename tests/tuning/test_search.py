@@ -16,15 +16,14 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from wavesmith import records
 from wavesmith.bundle.manifest import VMFB, Bundle
-from wavesmith.kernel_list import read_entry
-from wavesmith.schedules import Overrides
+from wavesmith.ops.kernel_list import read_entry
+from wavesmith.ops.spaces.problem import Candidate, Problem, Sizes, space_of
+from wavesmith.schedules import Overrides, records
 from wavesmith.targets import TARGETS
 from wavesmith.tuning import noise, packing
 from wavesmith.tuning.jobs import Job
 from wavesmith.tuning.journal import Journal
-from wavesmith.tuning.problem import Candidate, Problem, Sizes, space_of
 from wavesmith.tuning.search import Outcome, Search, Settings
 from wavesmith.tuning.session import Lost, Session
 from wavesmith.tuning.trials import DeviceFacts

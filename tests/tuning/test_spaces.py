@@ -8,22 +8,22 @@ from pathlib import Path
 import pytest
 
 from building import ROOT
-from wavesmith import records
 from wavesmith.bench.tuning import SHAPES
-from wavesmith.bundle.gemm import Size
+from wavesmith.bundle.conventions.matrix import Size
 from wavesmith.dtypes import BF16
-from wavesmith.families import Mismatch
-from wavesmith.kernel_list import read_entry
+from wavesmith.ops.checking import Mismatch
+from wavesmith.ops.gemm import tuning as gemm
 from wavesmith.ops.gemm.spec import Spec
+from wavesmith.ops.gemm.table import table_for
+from wavesmith.ops.kernel_list import read_entry
+from wavesmith.ops.spaces.places import Place
+from wavesmith.ops.spaces.problem import Sizes, space_of
 from wavesmith.runtime.devices import find_device
 from wavesmith.runtime.loading import read_bundle
-from wavesmith.schedules import Overrides, gemm_table
+from wavesmith.schedules import Overrides, records
 from wavesmith.targets import TARGETS
 from wavesmith.tuning import packing
 from wavesmith.tuning.jobs import Job
-from wavesmith.tuning.places import Place
-from wavesmith.tuning.problem import Sizes, space_of
-from wavesmith.tuning.spaces import gemm
 from wavesmith.tuning.trials import Trials
 
 MY_OP = ROOT / "samples" / "my_op.mlir"
@@ -123,7 +123,7 @@ def test_on_times_measured_on_an_h100_the_models_first_choice_is_near_the_best()
     with (ROOT / "tests" / "tuning" / "data" / "h100-microseconds.csv").open() as file:
         rows = list(csv.DictReader(file))
     target, spec, reached = TARGETS["cuda"], Spec("matmul", BF16, BF16), []
-    usual = gemm_table(target, Overrides()).usual
+    usual = table_for(target, Overrides()).usual
     for *size, layout in SHAPES:
         column = "x".join(map(str, (*size, layout)))
         schedules = [usual | {name: int(row[name]) for name in usual.keys() & row.keys()} for row in rows]

@@ -8,7 +8,7 @@ import numpy as np
 
 DEVICES = {"gfx942": "hip:0", "gfx950": "hip:1", "gfx1201": "hip:2", "cuda": "cuda:0"}
 _UNITS = (304, 256, 32)  # as HIP counts them
-_PROPERTY_OFFSETS = {"arch": 1160, "units": 388}
+_CHIP_NAME_OFFSET = 1160
 _APART = 2**44
 _addresses = itertools.count(_APART, _APART)
 launches: list[list[Any]] = []
@@ -21,6 +21,7 @@ class _Library:
     def __getattr__(self, name: str) -> Any:
         def function(*arguments: Any) -> int:
             answer = self._answer(name.removeprefix("hip").removeprefix("cu"), arguments)
+            answer = _UNITS[arguments[2]] if name == "hipDeviceGetAttribute" else answer
             if answer is not None:
                 arguments[0]._obj.value = answer
             return 0
@@ -34,12 +35,11 @@ class _Library:
             self._note(arguments[1], arguments[0]._obj.sizes, arguments[2])
         elif name == "GetDevicePropertiesR0600":
             start, chip = ctypes.addressof(arguments[0]), list(DEVICES)[arguments[1]].encode()
-            ctypes.memmove(start + _PROPERTY_OFFSETS["arch"], chip, len(chip))
-            ctypes.c_int.from_address(start + _PROPERTY_OFFSETS["units"]).value = _UNITS[arguments[1]]
+            ctypes.memmove(start + _CHIP_NAME_OFFSET, chip, len(chip))
         elif name == "ModuleGetFunction":
             self._symbols[len(self._symbols) + 1] = arguments[2].decode()
             return len(self._symbols)
-        elif name in ("Malloc", "MemAllocAsync", "ModuleLoadData", "EventCreateWithFlags"):
+        elif name in ("Malloc", "MallocAsync", "MemAllocAsync", "ModuleLoadData", "EventCreateWithFlags"):
             return next(_addresses)
         return {"GetDeviceCount": len(_UNITS), "DeviceGetCount": 1, "DeviceGetAttribute": 132}.get(name)
 

@@ -11,6 +11,7 @@ SUITES = (
     "quantize",
     "gemm",
     "quantized_linear",
+    "calls",
     "programs",
     "models",
     "tuning",

@@ -8,19 +8,16 @@ from typing import Any
 import numpy as np
 
 import wavesmith as ws
-from wavesmith import cache
 from wavesmith.bench import Row
 from wavesmith.bench.timing import gpu_times, gpu_torch, require, wall_times
 from wavesmith.bundle.manifest import Bundle
-from wavesmith.compiler import iree
-from wavesmith.compiler.module import Source
-from wavesmith.compiler.program import compile_program
+from wavesmith.codegen.templates import render
+from wavesmith.compiler.build import Source
 from wavesmith.dtypes import BF16, DTYPES, DType, Kind
-from wavesmith.ops.templates import render
+from wavesmith.ops.program.family import stock
 from wavesmith.runtime.arrays import empty_on_host
 from wavesmith.runtime.devices import find_device
 from wavesmith.runtime.loading import Kernels
-from wavesmith.schedules import Overrides
 from wavesmith.targets import Target
 
 _ADD_TYPES = [DTYPES[name] for name in ("f32", "bf16", "i8")]
@@ -31,8 +28,7 @@ _ROWS, _COLUMNS = 32768, 4096
 def _stock_add(dtype: DType, target: Target) -> Bundle:
     add = "arith.addf" if dtype.kind == Kind.FLOAT else "arith.addi"
     source = Source("the stock add", render("elementwise/stock_add.mlir", element=dtype.mlir, add=add).encode())
-    build = partial(compile_program, "add", source, target, Overrides(), iree.Options(), scheduled=False)
-    return cache.obtain(cache.path_for(target, source), build, source.label)
+    return stock(source, target, "add")
 
 
 def precompile(target: Target) -> None:
@@ -72,18 +68,9 @@ def _fusions(torch: Any, where: str) -> Iterator[Row]:
         yield Row(work, where, ours, "torch.compile", theirs)
 
 
-def _small_calls(torch: Any, where: str) -> Iterator[Row]:
-    a, b, out = (torch.randn(1024, device="cuda", dtype=torch.bfloat16) for _ in range(3))
-    work = "add, bf16, 1,024 elements with out=, a call"
-    require(torch.equal(ws.add(a, b, out=out), a + b), work)
-    rivals = [lambda: ws.add(a, b, out=out), lambda: torch.add(a, b, out=out)]
-    ours, theirs = wall_times(rivals, calls=2000, wait=torch.cuda.synchronize)
-    yield Row(work, where, ours, "torch.add", theirs, note=f"{ours / theirs:.2f}x its time")
-
-
 def _on_gpu() -> Iterator[Row]:
     torch = gpu_torch()
-    for part in (_adds, _small_calls, _fusions):
+    for part in (_adds, _fusions):
         yield from part(torch, torch.cuda.get_device_name())
 
 

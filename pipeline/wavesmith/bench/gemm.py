@@ -2,28 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import wavesmith as ws
-from wavesmith import cache
 from wavesmith.bench import Row, Unavailable
 from wavesmith.bench.timing import gpu_times, gpu_torch, require, wall_times
-from wavesmith.bundle.gemm import Size
+from wavesmith.bundle.conventions.matrix import Size
 from wavesmith.bundle.manifest import Bundle
+from wavesmith.codegen.templates import render
 from wavesmith.compiler import iree
-from wavesmith.compiler.module import Source
-from wavesmith.compiler.program import compile_program
+from wavesmith.compiler.build import Source
 from wavesmith.dtypes import BF16, F16, DType
-from wavesmith.families import gemm as family
 from wavesmith.isa.summary import summarize
-from wavesmith.ops.templates import render
+from wavesmith.ops.kernel_list import read_entry
+from wavesmith.ops.program.family import stock
 from wavesmith.runtime.arrays import empty_on_host
 from wavesmith.runtime.devices import SimulatedDevice, find_device
 from wavesmith.runtime.loading import Kernels
-from wavesmith.schedules import Overrides
 from wavesmith.sim import Counters
 from wavesmith.targets import TARGETS, Target
 
@@ -37,8 +34,7 @@ def _named(dtype: DType, size: Size) -> str:
 
 def _stock(dtype: DType, size: Size, target: Target) -> Bundle:
     source = Source("the stock product", render("gemm/stock.mlir", element=dtype.mlir, **size._asdict()).encode())
-    build = partial(compile_program, "matmul", source, target, Overrides(), iree.Options(), scheduled=False)
-    return cache.obtain(cache.path_for(target, source), build, source.label)
+    return stock(source, target, "matmul")
 
 
 def _zeros(dtype: DType, *shapes: tuple[int, int]) -> list[Any]:
@@ -82,7 +78,7 @@ def _on_cpu() -> Iterator[Row]:
 
 
 def _compiled(op: str, target: Target, **entry: Any) -> Bundle:
-    return family.recipe("product", op, {"dtype": "bf16", **entry}, Path()).build(target, Overrides(), iree.Options())
+    return read_entry("product", {"op": op, "dtype": "bf16", **entry}).build(target)
 
 
 def _first_workgroup(bundle: Bundle, target: Target, *shapes: tuple[int, int]) -> tuple[str, Counters]:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from wavesmith import recording
 from wavesmith.bench import Row, Unavailable
 from wavesmith.bench.timing import gpu_times, gpu_torch, require
+from wavesmith.ops import ahead_of_time as recording
 from wavesmith.targets import Target
 
 _LAYERS = 4  # their weights far outweigh the L2 cache, in NF4 too

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from wavesmith import cache
 from wavesmith.bench import Row
 from wavesmith.bench.timing import gpu_times, gpu_torch, require, wall_times
+from wavesmith.codegen.templates import render
 from wavesmith.compiler import iree
-from wavesmith.compiler.module import Source
-from wavesmith.compiler.program import compile_program
-from wavesmith.ops.templates import render
+from wavesmith.compiler.build import Source
+from wavesmith.jit import cache
+from wavesmith.ops.program.family import FAMILY, SCHEDULED, STOCK
 from wavesmith.runtime.devices import find_device
 from wavesmith.runtime.loading import Kernels
-from wavesmith.schedules import Overrides
+from wavesmith.schedules import NO_OVERRIDES
 from wavesmith.targets import Target
 
 # The function, what it is, its arguments' shapes, and the same in PyTorch.
@@ -32,7 +32,9 @@ _CASES: list[tuple[str, str, list[tuple[int, ...]], Callable[..., Any]]] = [
 
 def _layers(target: Target, scheduled: bool) -> Kernels:
     source = Source("the benchmark's layers", render("program/benchmark.mlir").encode())
-    build = partial(compile_program, "layers", source, target, Overrides(), iree.Options(), scheduled)
+    build = partial(
+        FAMILY.build, "layers", source, target, NO_OVERRIDES, iree.Options(), [SCHEDULED if scheduled else STOCK]
+    )
     return Kernels(cache.obtain(cache.path_for(target, source, scheduled), build, source.label))
 
 

@@ -12,10 +12,10 @@ import wavesmith as ws
 from wavesmith.bench import Row, Unavailable
 from wavesmith.bench.bitsandbytes_rocm import quantize_nf4
 from wavesmith.bench.timing import gpu_times, gpu_torch, skip, wall_times
-from wavesmith.bundle.quantization import FORMATS, Spec
 from wavesmith.dtypes import BF16, F32
-from wavesmith.families import Mismatch
+from wavesmith.ops.checking import Mismatch
 from wavesmith.ops.quantize import reference
+from wavesmith.ops.quantize.spec import FORMATS, Spec
 from wavesmith.runtime.arrays import as_numpy, empty_on_host
 from wavesmith.sim import Counters
 from wavesmith.targets import Target

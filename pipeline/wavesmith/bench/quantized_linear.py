@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 import wavesmith as ws
-from wavesmith import quantized_linear
 from wavesmith.bench import Row, Unavailable
 from wavesmith.bench.timing import Work, gpu_times, gpu_torch, require, skip, wall_times
-from wavesmith.bundle.quantization import FORMATS, Spec
 from wavesmith.dtypes import BF16
 from wavesmith.ops.quantize import tables
+from wavesmith.ops.quantize.spec import FORMATS, Spec
 from wavesmith.runtime.arrays import empty_on_host
 from wavesmith.targets import Target
 
@@ -37,7 +36,7 @@ def precompile(target: Target) -> None:
         q, x = _zeros(n, k, nested), empty_on_host(BF16, (1, k))
         ws.quantize.precompile(target.name, x, "nf4", 64, nested=nested)
         ws.dequantize.precompile(target.name, q)
-        quantized_linear.precompile(target.name, x, q)
+        ws.linear.precompile(target.name, x, q)
 
 
 def _their_linear(torch: Any, device: str) -> Callable[[Any, ws.Quantized], Any] | None:

@@ -10,7 +10,7 @@ import wavesmith as ws
 from wavesmith.bench import Row, Unavailable
 from wavesmith.bench.timing import wall_times
 from wavesmith.compiler.iree import find_compiler
-from wavesmith.families import Mismatch
+from wavesmith.ops.checking import Mismatch
 
 
 def _simulate() -> Iterator[Row]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from wavesmith.bench import Unavailable
-from wavesmith.families import Mismatch
+from wavesmith.ops.checking import Mismatch
 
 Work = Callable[[], object]
 

@@ -11,10 +11,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from wavesmith.bench import Row, Unavailable
-from wavesmith.bundle.gemm import Size
+from wavesmith.bundle.conventions.matrix import Size
 from wavesmith.dtypes import BF16
 from wavesmith.errors import CompileError
 from wavesmith.ops.gemm.spec import Spec
+from wavesmith.ops.gemm.tuning import problem_for
 from wavesmith.schedules import Overrides
 from wavesmith.targets import Target, find_target
 from wavesmith.tuning import packing
@@ -22,7 +23,6 @@ from wavesmith.tuning.isolation import Child
 from wavesmith.tuning.jobs import Job
 from wavesmith.tuning.journal import Journal
 from wavesmith.tuning.search import MOST_CANDIDATES, Search, Settings
-from wavesmith.tuning.spaces.gemm import problem_for
 from wavesmith.tuning.trials import Trials
 
 Shape = tuple[int, int, int, str]

@@ -9,8 +9,8 @@ import torch
 
 import wavesmith as ws
 from wavesmith.bitsandbytes.products import product
-from wavesmith.bundle.quantization import FORMATS
 from wavesmith.errors import ArgumentError
+from wavesmith.ops.quantize.spec import FORMATS
 from wavesmith.ops.quantize.tables import levels
 
 _formats: dict[int, tuple[object, str]] = {}  # by the id of a table, while it lives

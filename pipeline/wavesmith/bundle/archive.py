@@ -10,9 +10,11 @@ from typing import IO
 
 import msgspec
 
+from wavesmith.bundle import migration
 from wavesmith.bundle.manifest import FORMAT, VMFB, Bundle, Manifest
 from wavesmith.errors import BundleError
 from wavesmith.files import FileKind
+from wavesmith.targets import learn_target
 
 MAX_BYTES = 2**31  # unpacked
 _MANIFEST, _CHECKSUMS = "manifest.json", "SHA256SUMS"
@@ -45,7 +47,8 @@ def check_size(size: int, label: str) -> None:
 
 def pack(bundle: Bundle) -> bytes:
     """The same bundle always gives the same bytes: no dates, no owners, a fixed order."""
-    files = {_MANIFEST: msgspec.json.encode(bundle.manifest), **dict(sorted(bundle.files.items()))}
+    manifest = msgspec.structs.replace(bundle.manifest, format=FORMAT)
+    files = {_MANIFEST: msgspec.json.encode(manifest), **dict(sorted(bundle.files.items()))}
     files[_CHECKSUMS] = "".join(line + "\n" for line in _checksums(files)).encode()
     check_size(sum(map(len, files.values())), "the bundle")
     packed = io.BytesIO()
@@ -73,21 +76,36 @@ def unpack(source: IO[bytes], label: str, vmfb: bytes | None = None) -> Bundle:
         if differing := sorted(set(recorded) ^ set(_checksums(files))):
             name = differing[0].partition("  ")[2]
             raise BundleError(f"{label} was altered or damaged: {name} does not match its checksum")
-        manifest = msgspec.json.decode(files.pop(_MANIFEST), type=Manifest)
+        manifest = _read_manifest(files.pop(_MANIFEST), version)
     # zipfile reports a damaged header in many ways: as encryption, an unknown method, a bad seek.
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, msgspec.MsgspecError) as error:
         raise BundleError(f"{label} is truncated, damaged or not a bundle: {error}") from None
+    for module in (module for module in manifest.modules if module.chip):
+        learn_target(module.target, module.chip)
     if vmfb is not None:
         files[manifest.modules[0].name + VMFB] = vmfb
     _check_references(manifest, files, label)
     return Bundle(manifest, files)
 
 
+def _read_manifest(text: bytes, version: int) -> Manifest:
+    if version == FORMAT:
+        return msgspec.json.decode(text, type=Manifest)
+    try:
+        return migration.upgraded(msgspec.json.decode(text))
+    except (LookupError, TypeError, AssertionError) as error:
+        raise ValueError(f"its manifest cannot be read at {error}") from None
+
+
 def _check_references(manifest: Manifest, files: dict[str, bytes], label: str) -> None:
-    dispatches = {module.name: {dispatch.name for dispatch in module.dispatches} for module in manifest.modules}
-    missing = [name + VMFB for name in dispatches if name + VMFB not in files]
-    for variant in (variant for kernel in manifest.kernels for variant in kernel.variants):
-        if variant.module not in dispatches or not set(variant.dispatches) <= dispatches[variant.module]:
-            missing.append(f"the code of {variant.function}")
+    missing = [module.name + VMFB for module in manifest.modules if module.name + VMFB not in files]
+    whole = {
+        (module.name, name)
+        for module in manifest.modules
+        for name, function in module.functions.items()
+        if set(function.dispatches) <= {dispatch.name for dispatch in module.dispatches}
+    }
+    for variant in (variant for kernel in manifest.kernels for variant in kernel.variants + kernel.copies):
+        missing += [f"the code of {c.function}" for c in variant.calls if (variant.module, c.function) not in whole]
     if missing:
         raise BundleError(f"{label} is damaged: it lacks {missing[0]}")

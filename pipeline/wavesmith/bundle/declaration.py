@@ -2,8 +2,11 @@
 
 import re
 
-from wavesmith.bundle.manifest import Parameter
-from wavesmith.dtypes import DTYPES
+from msgspec import structs
+
+from wavesmith.bundle.conventions.flat import whole_arrays
+from wavesmith.bundle.manifest import Kernel, Parameter
+from wavesmith.dtypes import DTYPES, Kind
 from wavesmith.errors import BundleError
 
 # MLIR's plain integers have no sign; they are read as signed.
@@ -42,3 +45,12 @@ def read_parameter(function: str, name: str, mlir_type: str, result: int | None 
         raise BundleError(f"{function} takes or returns {mlir_type}, which wavesmith has no type for")
     shape = tuple(f"{name}.{axis}" if size == "?" else int(size) for axis, size in enumerate(sizes.split("x")[:-1]))
     return Parameter(name, _TYPES[element], not is_array, shape if is_array else None, result)
+
+
+def function_kernel(declared: Kernel) -> Kernel:
+    """A kernel that is one function on tensors. Any integer may be a size, and the function allocates its results."""
+    stored = {each.result for each in declared.inputs if each.is_storage}
+    inputs = [structs.replace(p, is_size=p.is_scalar and DTYPES[p.dtype].kind != Kind.FLOAT) for p in declared.inputs]
+    outputs = [structs.replace(each, is_returned=n not in stored) for n, each in enumerate(declared.outputs)]
+    kernel = structs.replace(declared, inputs=tuple(inputs), outputs=tuple(outputs))
+    return structs.replace(kernel, variants=(whole_arrays(kernel.definition["function"], kernel),))

@@ -13,10 +13,10 @@ ScalarFormula = Any
 _MOST_BITS = 4096
 
 
-class Passed(Struct, frozen=True):
-    """One scalar of a compiled function. In a bundle, its formula's keys count the call's scalars."""
+class Passed(Struct, frozen=True, tag="scalar"):
+    """One scalar of a compiled function. In a bundle, its formula's keys are positions among the kernel's inputs."""
 
-    dtype: str  # f64 or i64
+    dtype: str
     formula: ScalarFormula
 
 
@@ -112,6 +112,4 @@ def evaluator(formula: ScalarFormula) -> Callable[[Sequence[Any] | Mapping[str, 
 def as_given(key: int | str, dtype: str) -> Passed:
     """A scalar of the call that reaches the function as it is."""
     scalar = ("scalar", key)
-    return (
-        Passed("f64", ("float", scalar)) if dtype == "f64" else Passed("i64", ("within", scalar, -(2**63), 2**63 - 1))
-    )
+    return Passed(dtype, ("float", scalar)) if "f" in dtype else Passed("i64", ("within", scalar, -(2**63), 2**63 - 1))

@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wavesmith.bundle.quantization import Spec
 from wavesmith.checkpoints import layers
-from wavesmith.checkpoints.folders import CONFIG, INDEX, SINGLE, Model
 from wavesmith.checkpoints.outputs import replacing_folder
-from wavesmith.checkpoints.stored import StoredQuantized, find_quantized, slots_for, tensors_of
-from wavesmith.checkpoints.tensor_files import Slot, Stored, write_tensors
 from wavesmith.dtypes import DType, find_dtype
 from wavesmith.errors import ArgumentError
 from wavesmith.files import replacing
-from wavesmith.quantization import dequantize, quantize
+from wavesmith.ops.quantize.functions import dequantize, quantize
+from wavesmith.ops.quantize.quantized import Quantized
+from wavesmith.ops.quantize.spec import Spec
+from wavesmith.ops.quantize.storage.folders import CONFIG, INDEX, SINGLE, Model
+from wavesmith.ops.quantize.storage.stored import StoredQuantized, find_quantized, slots_for, tensors_of
+from wavesmith.ops.quantize.storage.tensor_files import Slot, Stored, write_tensors
 from wavesmith.runtime.arrays import empty_on_host
 
 _CHUNK = 2**18  # values that the error report holds in f64 at once
@@ -153,7 +154,7 @@ def plan_dequantize(model: Model, dtype: DType | None, device: Any) -> Conversio
 
     def run(stored: StoredQuantized, slot: Slot, is_transposed: bool) -> tuple[Tensors, tuple[float, ...]]:
         assert slot.dtype
-        q, values = stored.read(), empty_on_host(slot.dtype, slot.shape)
+        q, values = Quantized(**stored.read()), empty_on_host(slot.dtype, slot.shape)
         dequantize(q, out=values.T if is_transposed else values, device=device)
         return {stored.name: values}, ()
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from wavesmith.checkpoints.tensor_files import Derived, Slot, Stored
 from wavesmith.errors import ArgumentError
+from wavesmith.ops.quantize.storage.tensor_files import Derived, Slot, Stored
 
 # A stack is [expert, in, out], and these layers share its last axis in this order.
 _STACKS = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from wavesmith.bundle.quantization import VALUE_TYPES, Spec
 from wavesmith.checkpoints import experts
-from wavesmith.checkpoints.folders import Model
 from wavesmith.checkpoints.regrouping import regrouped, retyped
 from wavesmith.checkpoints.skeletons import Skeleton, UnknownModel, build_skeletons
-from wavesmith.checkpoints.stored import BITSANDBYTES_FORMATS
-from wavesmith.checkpoints.tensor_files import Derived, Stored
 from wavesmith.errors import ArgumentError
+from wavesmith.ops.quantize.spec import VALUE_TYPES, Spec
+from wavesmith.ops.quantize.storage.folders import Model
+from wavesmith.ops.quantize.storage.stored import BITSANDBYTES_FORMATS
+from wavesmith.ops.quantize.storage.tensor_files import Derived, Stored
 
 Shapes = Mapping[str, tuple[int, ...]]
 # Only for tensors with no config. No loader has expectations of those, so this is a default and cannot be wrong.

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wavesmith.checkpoints.folders import RECORD, Model, read_json
-from wavesmith.checkpoints.tensor_files import FORMAT_KEY, SUFFIX, Stored, read_header
 from wavesmith.errors import ArgumentError
+from wavesmith.ops.quantize.storage.folders import RECORD, Model, read_json
+from wavesmith.ops.quantize.storage.tensor_files import FORMAT_KEY, SUFFIX, held_by
 
 
 def check_destination(model: Model, output: Path) -> None:
@@ -32,18 +32,6 @@ def check_destination(model: Model, output: Path) -> None:
         raise ArgumentError(f"the input is a folder, so {output} must be one too")
     else:
         _check_untouched(output)
-
-
-def held_by(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
-    """The tensors and metadata of a file that is about to be replaced."""
-    if not path.exists() or (path.is_file() and not path.stat().st_size):
-        return {}, {}
-    if not path.is_file():
-        raise ArgumentError(f"{path} is not a file, so it is not replaced")
-    try:
-        return read_header(path)
-    except ArgumentError as error:
-        raise ArgumentError(f"{error}; it is not replaced") from None
 
 
 def _entries(folder: Path) -> dict[str, Path]:

@@ -7,11 +7,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from wavesmith.bundle.quantization import VALUE_TYPES
 from wavesmith.checkpoints import experts
 from wavesmith.checkpoints.skeletons import Skeleton
-from wavesmith.checkpoints.tensor_files import Derived, Slot, Stored
 from wavesmith.dtypes import F64
+from wavesmith.ops.quantize.spec import VALUE_TYPES
+from wavesmith.ops.quantize.storage.tensor_files import Derived, Slot, Stored
 
 
 def _converted(group: Mapping[str, Stored], skeleton: Skeleton) -> dict[str, Stored]:

@@ -13,10 +13,10 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
-from wavesmith.checkpoints.folders import CONFIG, Model
 from wavesmith.checkpoints.weight_uses import used_weights
 from wavesmith.dtypes import BY_LONG_NAME, DType
 from wavesmith.errors import ArgumentError
+from wavesmith.ops.quantize.storage.folders import CONFIG, Model
 
 
 class UnknownModel(ArgumentError):

@@ -11,10 +11,10 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from wavesmith.checkpoints.tensor_files import TYPE_NAMES
 from wavesmith.dtypes import DType
 from wavesmith.errors import ArgumentError
 from wavesmith.files import FileKind, head, replacing
+from wavesmith.ops.quantize.storage.tensor_files import TYPE_NAMES
 
 SAFETENSORS = ".safetensors"
 _FROM_RUN = {"written_by": "wavesmith run"}

@@ -8,11 +8,11 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
-from wavesmith import cache
 from wavesmith.bench import SUITES, Row, Unavailable
 from wavesmith.bench.report import write_report
 from wavesmith.cli.text import table
 from wavesmith.errors import SpecError, WavesmithError, suggest
+from wavesmith.jit import cache
 from wavesmith.targets import find_target
 
 

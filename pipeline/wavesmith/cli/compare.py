@@ -9,7 +9,7 @@ from pathlib import Path
 from wavesmith.cli.text import table
 from wavesmith.errors import SpecError
 from wavesmith.files import check_outputs
-from wavesmith.recording import RECORDING, record
+from wavesmith.ops.ahead_of_time import RECORDING, record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> int:
     for package in ("torch", "transformers", *("accelerate", "bitsandbytes") * options.nf4):
         if not importlib.util.find_spec(package):
             raise SpecError(f"this needs {package}: pip install 'wavesmith[models{',bitsandbytes' * options.nf4}]'")
-    from wavesmith.pytorch.comparison import compare
+    from wavesmith.bench.comparison import compare
 
     found = compare(
         options.model, options.prompt, options.tokens, options.dtype, options.device, options.nf4, options.matmul

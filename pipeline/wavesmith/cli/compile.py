@@ -12,7 +12,6 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from wavesmith import cache
 from wavesmith.bundle import archive, lone_vmfb
 from wavesmith.bundle.manifest import VMFB, Bundle, merge
 from wavesmith.cli.reach import check_numbers, check_reach, set_numbers, takers_in
@@ -20,8 +19,9 @@ from wavesmith.cli.text import assignments, items
 from wavesmith.compiler import iree
 from wavesmith.compiler.lone_vmfb import compile_lone_vmfb
 from wavesmith.errors import SpecError, WavesmithError
-from wavesmith.files import FileKind, Generated, check_outputs, is_stream, replacing
-from wavesmith.kernel_list import Entry, read_entry, read_kernel_list
+from wavesmith.files import FileKind, Generated, check_outputs, is_stream, replacing, user_path
+from wavesmith.jit import cache
+from wavesmith.ops.kernel_list import Entry, read_entry, read_kernel_list
 from wavesmith.schedules import Overrides
 from wavesmith.targets import Target, find_target
 
@@ -29,7 +29,7 @@ from wavesmith.targets import Target, find_target
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", nargs="?", type=Path, help="a kernel list (.toml) or an MLIR file")
-    add("-t", "--target", action="append", required=True, help="gfx or product names, cuda or cpu, with commas between")
+    add("-t", "--target", action="append", required=True, help="gfx or product names, a chip's file, cuda or cpu")
     add("-o", "--output", type=Path, help="a .wsb bundle, or a .vmfb for one kernel and one target")
     add("--cache", action="store_true", help="put the kernels in the disk cache, where the Python functions look")
     add("--name", help="the kernel's name (default: the MLIR file's, or for --expr the output's)")
@@ -45,7 +45,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--records", action="append", default=[], type=Path, metavar="FILE", help="tuning records from `wavesmith tune`"
     )
     add("--schedule", type=Path, metavar="FILE", help="a TOML file of numbers")
-    add("--transform", type=Path, metavar="FILE", help="a transform script of your own")
+    described = "a transform script of your own; with a dispatch's name or number, for that dispatch alone"
+    add("--transform", action="append", default=[], metavar="[DISPATCH:]FILE", help=described)
+    add(
+        "--iree-flag",
+        action="append",
+        default=[],
+        metavar="FLAG",
+        help="for iree-compile, as in --iree-flag=--NAME=VALUE",
+    )
 
 
 def add_expression(parser: argparse.ArgumentParser) -> None:
@@ -63,23 +71,26 @@ def run(options: argparse.Namespace) -> None:
     if options.jobs < 1 or not options.timeout > 0:
         raise SpecError("--jobs and --timeout must be positive")
     entries, overrides = read_entries(options), _overrides(options)
-    jobs = [(entry, target, entry.overrides.then(overrides)) for entry in entries for target in targets]
+    if any(label for label, _ in overrides.scripts) and not any(entry.family == "program" for entry in entries):
+        raise SpecError("--transform names a dispatch, and only a program's dispatches take scripts of their own")
+    jobs = [(entry, target) for entry in entries for target in targets]
     _check_destination(options, entries, targets)
     iree.require_compiler()
 
     with _keeping_ir(options.keep_ir) as keep_ir:
-        compiler_options = iree.Options(options.timeout, keep_ir, bool(options.output) and _is_vmfb(options.output))
-        bundles = _compile_all(jobs, compiler_options, options.jobs, options.quiet)
+        is_one_module = bool(options.output) and _is_vmfb(options.output)
+        compiler_options = iree.Options(options.timeout, keep_ir, is_one_module, tuple(options.iree_flag))
+        bundles = _compile_all(jobs, overrides, compiler_options, options.jobs, options.quiet)
     check_numbers(options, list(takers_in(bundles)))
     for entry in entries:
-        own = [bundle for (each, _, _), bundle in zip(jobs, bundles, strict=True) if each is entry]
+        own = [bundle for (each, _), bundle in zip(jobs, bundles, strict=True) if each is entry]
         # A list serves any target, and the CPU takes few of the numbers.
         if any(target.driver != "cpu" for target in targets):
             is_shared = not any(("", "") in table for table in entry.overrides.tables)
             check_reach(f"the schedule of {entry.name}", entry.overrides, takers_in(own), is_shared)
-    for (entry, target, chosen), bundle in zip(jobs, bundles, strict=True):
-        if options.cache and entry.recipe.cache_path:
-            cache.write(entry.recipe.cache_path(target, chosen), bundle)
+    for (entry, target), bundle in zip(jobs, bundles, strict=True):
+        for path in entry.cache_paths(target, overrides) if options.cache else ():
+            cache.write(path, bundle)
     whole = merge(bundles)
     if options.output:
         data = compile_lone_vmfb(whole, compiler_options) if _is_vmfb(options.output) else archive.pack(whole)
@@ -127,14 +138,26 @@ def _overrides(options: argparse.Namespace) -> Overrides:
     for path in options.records:
         overrides = overrides.with_records(path)
     overrides = overrides.then(set_numbers(options))
-    return overrides.with_script(options.transform) if options.transform else overrides
+    for label, path in _scripts(options):
+        overrides = overrides.with_script(path, label)
+    return overrides
+
+
+def _scripts(options: argparse.Namespace) -> Iterator[tuple[str, Path]]:
+    for word in options.transform:
+        label, _, file = ("", "", word) if ":" not in word or user_path(word).exists() else word.partition(":")
+        yield label, user_path(file)
 
 
 def _check_destination(options: argparse.Namespace, entries: list[Entry], targets: list[Target]) -> None:
     """Before the compiles, which may take minutes."""
     output = options.output
-    if options.cache and not output and not any(entry.recipe.cache_path for entry in entries):
+    if options.cache and not output and not any(entry.family != "program" for entry in entries):
         raise SpecError("the Python functions never look for an MLIR file in the cache; write a bundle with -o")
+    if options.cache and options.iree_flag:
+        raise SpecError("the Python functions never look in the cache for a kernel with --iree-flag; write a bundle")
+    if not all(flag.startswith("--") for flag in options.iree_flag):
+        raise SpecError("--iree-flag takes a whole flag, as in --iree-flag=--iree-opt-level=O3")
     if not output and not options.cache:
         raise SpecError("say where the result goes: -o FILE, or --cache")
     if output and output.suffix.lower() not in (".wsb", VMFB) and not is_stream(output):
@@ -146,7 +169,7 @@ def _check_destination(options: argparse.Namespace, entries: list[Entry], target
         outputs += _kept_ir(options.keep_ir, module)
     if options.cache:
         outputs.append((cache.directory() / "a kernel", archive.KERNEL_BUNDLE._replace(makes_folder=True)))
-    given = [options.source, options.schedule, options.transform, *options.records]
+    given = [options.source, options.schedule, *(path for _, path in _scripts(options)), *options.records]
     check_outputs(outputs, [*filter(None, given), *(path for entry in entries for path in entry.files)])
 
 
@@ -172,13 +195,11 @@ def _keeping_ir(root: Path | None) -> Iterator[Path | None]:
 
 
 def _compile_all(
-    jobs: list[tuple[Entry, Target, Overrides]], options: iree.Options, workers: int, quiet: bool
+    jobs: list[tuple[Entry, Target]], overrides: Overrides, options: iree.Options, workers: int, quiet: bool
 ) -> list[Bundle]:
     pool = ThreadPoolExecutor(workers)
     try:
-        futures = {
-            pool.submit(entry.recipe.build, target, chosen, options): (entry, target) for entry, target, chosen in jobs
-        }
+        futures = {pool.submit(entry.build, target, overrides, options): (entry, target) for entry, target in jobs}
         is_terminal = sys.stderr.isatty()
         with tqdm(
             as_completed(futures), "compiling", len(jobs), leave=False, disable=quiet or not is_terminal

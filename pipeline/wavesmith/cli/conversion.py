@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 if TYPE_CHECKING:
     from wavesmith.checkpoints.convert import Conversion, Outcome
-    from wavesmith.checkpoints.folders import Model
+    from wavesmith.ops.quantize.storage.folders import Model
 
 
 def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,8 +34,8 @@ def _line(outcome: "Outcome", width: int) -> str:
 
 def convert(plan: Callable[["Model"], "Conversion"], options: argparse.Namespace) -> None:
     from wavesmith.checkpoints.convert import write
-    from wavesmith.checkpoints.folders import open_model
     from wavesmith.checkpoints.outputs import check_destination
+    from wavesmith.ops.quantize.storage.folders import open_model
 
     model = open_model(options.model)
     check_destination(model, options.output)

@@ -3,9 +3,9 @@
 import argparse
 from functools import partial
 
-from wavesmith.bundle.quantization import VALUE_TYPES
 from wavesmith.cli.conversion import add_shared_arguments, convert
 from wavesmith.dtypes import find_dtype
+from wavesmith.ops.quantize.spec import VALUE_TYPES
 from wavesmith.runtime.devices import find_device
 
 

@@ -7,14 +7,14 @@ import platform
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from wavesmith import cache
 from wavesmith.cli.text import table
 from wavesmith.compiler import iree
 from wavesmith.errors import DeviceError
-from wavesmith.host import cpu_levels
+from wavesmith.jit import cache
 from wavesmith.runtime.devices import Gpu
 from wavesmith.runtime.drivers.cuda import cuda_library
 from wavesmith.runtime.drivers.hip_library import hip_library
+from wavesmith.targets import cpu_levels
 
 Rows = Iterator[tuple[str, str]]
 _KERNEL_DRIVER = Path("/dev/kfd")

@@ -1,4 +1,4 @@
-"""Write a bundle's schedules and flags for plain iree-compile, and its code objects and plans for other hosts."""
+"""Write a bundle's schedules and flags for plain iree-compile, and its C launchers and plans for other hosts."""
 
 import argparse
 import re
@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec import structs
 
-from wavesmith.bundle.manifest import CORRECTIONS, PAYLOAD, SCRIPT, VMFB, Bundle, Kernel, Module, Variant
+from wavesmith.bundle.manifest import CORRECTIONS, PAYLOAD, SCRIPT, VMFB, Bundle, Kernel, Module, Parameter
+from wavesmith.cli import c_launcher
 from wavesmith.cli.inspect import add_selection, read_selection
 from wavesmith.compiler import iree
-from wavesmith.compiler.module import BYTECODE_MAGIC
+from wavesmith.compiler.build import BYTECODE_MAGIC
 from wavesmith.errors import BundleError, SpecError
 from wavesmith.files import Generated, check_outputs
 
@@ -37,14 +39,17 @@ def run(options: argparse.Namespace) -> None:
     files: dict[str, bytes] = {}
     lines: dict[str, list[str]] = {}
     for kernel, target in ((kernel, target) for kernel in kernels for target in targets):
-        modules = [
-            bundle.module(name) for name in dict.fromkeys(each.module for each in bundle.variants(kernel, target))
-        ]
+        modules = list({module.name: module for module, *_ in bundle.functions(kernel, target)}.values())
         for module in (module for module in modules if module.name not in lines):
             lines[module.name] = _for_iree(bundle, module, folder, files)
         for module in modules:
             name = f"{kernel.name}.{target}" if len(modules) == 1 else module.name
             lines[module.name] += _for_hosts(bundle, module, kernel, name, folder, files)
+        try:
+            source = c_launcher.write(bundle, kernel, target, files)
+            lines[modules[-1].name].append(f"{folder / source} launches {kernel.name} from C")
+        except c_launcher.NoLauncher as reason:
+            lines[modules[-1].name] += [f"{kernel.name} has no C launcher, because {reason}"] * bool(str(reason))
     for name in files:
         if _file_name(name) != name:
             raise BundleError(f"{options.file} names a file {name!r}, which cannot be written under {folder}")
@@ -64,7 +69,7 @@ def _not_carried(kernels: list[Kernel]) -> Iterator[str]:
         yield "the checks on a program's sizes, which are in its plan; IREE's runtime makes none"
         yield "a change to the program, other than to its weights: compile and export it again"
     if any(kernel.family != "program" for kernel in kernels):
-        yield "the choice among a kernel's variants: the caller tests their guards, which are in its plan"
+        yield "the choice among a kernel's variants, which its C launcher makes and its plan states"
 
 
 def _file_name(name: str) -> str:
@@ -90,39 +95,43 @@ def _for_iree(bundle: Bundle, module: Module, folder: Path, files: dict[str, byt
     return [shlex.join(map(str, command))]
 
 
-def _arguments(bundle: Bundle, kernel: Kernel, variant: Variant) -> list[str]:
-    """The names of what a plan's formulas and buffers count. Our own functions take offsets and strides too."""
-    if kernel.family == "program":
-        return [parameter.name for parameter in kernel.inputs]
-    payload = bundle.files[variant.module + PAYLOAD].decode()
-    (declared,) = re.findall(rf"^func\.func @{re.escape(variant.function)}\((.*?)\)\s*->", payload, re.M | re.S)
-    return re.findall(r"%([\w.$-]+):", declared)
+def _plain(parameter: Parameter) -> Parameter:
+    """Without what only the plan's `call` explains."""
+    shape = None if list in map(type, parameter.shape or ()) else parameter.shape
+    return structs.replace(parameter, shape=shape, role="", is_size=False, is_returned=False)
 
 
 def _for_hosts(
     bundle: Bundle, module: Module, kernel: Kernel, name: str, folder: Path, files: dict[str, bytes]
 ) -> list[str]:
-    variants = [variant for variant in kernel.variants if variant.module == module.name]
+    called = [
+        (v, call, module.functions[call.function])
+        for m, v, call in bundle.functions(kernel, module.target)
+        if m is module
+    ]
     if not module.code_objects:
         return [f"{kernel.name} has no code object or launch plan: on the CPU, IREE's runtime runs the vmfb"]
     suffix = ".ptx" if module.target == "cuda" else ".hsaco"
     images = [f"{module.name}{f'.{n}' if n else ''}{suffix}" for n in range(len(module.code_objects))]
     files |= {image: bundle.code_object(module, number) for number, image in enumerate(images)}
-    if missing := next((variant for variant in variants if variant.plan is None), None):
+    if missing := next((function for *_, function in called if function.plan is None), None):
         return [f"{folder / images[0]}; {kernel.name} has no launch plan, because {missing.no_plan_reason}"]
     constants = [f"{module.name}.constants{number}.bin" for number in range(len(module.constants))]
     for file, (offset, length) in zip(constants, module.constants, strict=True):
         files[file] = bundle.files[module.name + VMFB][offset : offset + length]
-    used = {dispatch for variant in variants for dispatch in variant.dispatches}
+    used = {dispatch for *_, function in called for dispatch in function.dispatches}
+    own = {name: bundle.on(module.target, getattr(kernel, name)) for name in ("variants", "copies")}
     described = {
         "format": PLAN_FORMAT,
         "kernel": kernel.name,
         "family": kernel.family,
         "definition": kernel.definition,
         "target": module.target,
-        "inputs": kernel.inputs,
-        "outputs": kernel.outputs,
-        "requires": kernel.requires,
+        "module": module.name,
+        "call": structs.replace(kernel, **own),
+        "inputs": list(map(_plain, kernel.inputs)),
+        "outputs": list(map(_plain, kernel.outputs)),
+        "requires": kernel.requires * (kernel.family == "program"),
         "dispatches": {
             each.name: {
                 "symbol": each.symbol or each.name,
@@ -139,13 +148,12 @@ def _for_hosts(
         "setup": module.setup,
         "variants": [
             {
-                "function": each.function,
-                "arguments": _arguments(bundle, kernel, each),
-                **({"scalars": each.scalars} if each.scalars else {}),
-                "guard": each.guard,
-                "plan": each.plan,
+                "function": call.function,
+                "arguments": list(call.arguments),
+                "guard": variant.guard or None,
+                "plan": function.plan,
             }
-            for each in variants
+            for variant, call, function in called
         ],
     }
     plan_file = _file_name(f"{name}.plan.json")

@@ -4,8 +4,9 @@ import argparse
 import re
 from dataclasses import dataclass
 
-from wavesmith.bundle.gemm import ANY_LAYOUT, MAX_SIZE, Facts, Size, best_fit, values_per_element
+from wavesmith.bundle.conventions.matrix import ANY_LAYOUT, MAX_SIZE, Facts, Size, best_fit
 from wavesmith.bundle.manifest import Bundle, Kernel
+from wavesmith.codegen.tiles.product import values_per_element
 from wavesmith.errors import counted
 from wavesmith.targets import find_target
 
@@ -38,25 +39,28 @@ def parse_size(text: str) -> Size:
     return Size(m, n, k, *batches)
 
 
+def _takes(facts: Facts, size: Size) -> bool:
+    return all(fixed in (0, given) for fixed, given in zip((facts.m, facts.n, facts.k), size, strict=False))
+
+
 def fillings(bundle: Bundle, kernel: Kernel, target: str, size: Size | None) -> dict[str, Filling]:
     """By module. With `size`, for the variant that it takes in each layout. Without, for those of one fixed size."""
     units = find_target(target).compute_units
     if kernel.family != "gemm" or not units:
         return {}
     per_element = values_per_element(kernel.definition.get("format", ""))
-    variants = {variant.module: Facts.of(variant.guard) for variant in bundle.variants(kernel, target)}
+    variants = {variant.module: Facts.of(variant) for variant in bundle.on(target, kernel.variants)}
     if size is None:
         taken = {name: Size(facts.m, facts.n, facts.k) for name, facts in variants.items() if facts.m}
     else:
         stored, taken = size._replace(k=-(-size.k // per_element)), {}
         for layout in {facts.layout for facts in variants.values()} - {ANY_LAYOUT}:
-            able = [name for name, facts in variants.items() if facts.layout == layout and facts.takes_size(stored)]
-            if able:
+            if able := [name for name, facts in variants.items() if facts.layout == layout and _takes(facts, stored)]:
                 taken[able[best_fit([variants[name] for name in able], stored, units)]] = stored
 
     def filling(facts: Facts, stored: Size) -> Filling:
         sizes = [stored.batches] * (stored.batches > 1) + [stored.m, stored.n, stored.k * per_element]
-        workgroups = facts.workgroups(stored, units)
+        workgroups = facts.work(stored, units)["workgroups"]
         earlier_rounds, last = divmod(workgroups - 1, units)
         return Filling(
             "x".join(map(str, sizes)), facts.layout, workgroups, units, earlier_rounds + 1, (last + 1) / units

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from wavesmith.bundle.gemm import Size
+from wavesmith.bundle.conventions.matrix import Size
 from wavesmith.bundle.manifest import Bundle, Kernel, Parameter
 from wavesmith.cli.filling import Filling, fillings, parse_size
 from wavesmith.cli.main_loop import main_loop_lines
@@ -19,7 +19,7 @@ from wavesmith.errors import BundleError
 from wavesmith.isa.main_loop import MainLoop
 from wavesmith.isa.summary import CodeSummary, MemoryAccess, split_functions, summarize
 from wavesmith.runtime.loading import Kernels, read_bundle
-from wavesmith.runtime.program import spell_requirement
+from wavesmith.runtime.signature import spell_requirement
 from wavesmith.targets import find_target
 
 
@@ -66,11 +66,11 @@ def run(options: argparse.Namespace) -> None:
 def _print_assembly(bundle: Bundle, kernels: list[Kernel], targets: list[str]) -> None:
     for kernel in kernels:
         for target in targets:
-            for variant in bundle.variants(kernel, target):
-                functions = split_functions(bundle.assembly(bundle.module(variant.module)), find_target(target))
+            for module, _, call in bundle.functions(kernel, target):
+                functions = split_functions(bundle.assembly(module), find_target(target))
                 if not functions:
                     raise BundleError("this vmfb holds no assembly, because wavesmith did not compile it")
-                for name in variant.dispatches:
+                for name in module.functions[call.function].dispatches:
                     print(f"; {kernel.name} for {target}: {name}\n{functions[name]}")
 
 
@@ -96,10 +96,9 @@ def _report(bundle: Bundle, kernel: Kernel, targets: list[str], size: Size | Non
     variants = []
     for target in targets:
         filled = fillings(bundle, kernel, target, size)
-        for variant in bundle.variants(kernel, target):
-            module = bundle.module(variant.module)
-            dispatches = []
-            for dispatch in (each for each in module.dispatches if each.name in variant.dispatches):
+        for module, variant, call in bundle.functions(kernel, target):
+            function, dispatches = module.functions[call.function], []
+            for dispatch in (each for each in module.dispatches if each.name in function.dispatches):
                 code = _summaries(bundle.assembly(module), target)[dispatch.name]
                 facts = {**asdict(code), "loads": _counted(code.loads), "stores": _counted(code.stores)}
                 taken = {
@@ -108,22 +107,22 @@ def _report(bundle: Bundle, kernel: Kernel, targets: list[str], size: Size | Non
                     "reason": dispatch.reason or None,
                 }
                 dispatches.append({"name": dispatch.name, **taken, **facts})
-            described: dict[str, Any] = {"target": target, "vmfb": f"{module.name}.vmfb", "function": variant.function}
+            described: dict[str, Any] = {"target": target, "vmfb": f"{module.name}.vmfb", "function": call.function}
             if variant.module in filled:
                 described["filling"] = asdict(filled[variant.module])
             if kernel.family == "program":
                 described |= {
                     "parameters": msgspec.to_builtins(module.parameters),
-                    "no_plan_reason": variant.no_plan_reason or None,
+                    "no_plan_reason": function.no_plan_reason or None,
                 }
-            variants.append({**described, "guard": msgspec.to_builtins(variant.guard), "dispatches": dispatches})
-    return {**msgspec.to_builtins(msgspec.structs.replace(kernel, variants=())), "variants": variants}
+            variants.append({**described, "guard": variant.guard, "dispatches": dispatches})
+    return {**msgspec.to_builtins(msgspec.structs.replace(kernel, variants=(), copies=())), "variants": variants}
 
 
 def _signature(parameters: tuple[Parameter, ...]) -> str:
     def shown(each: Parameter) -> str:
-        sizes = "" if each.is_scalar else f"[{'...' if each.shape is None else ', '.join(map(str, each.shape))}]"
-        return f"{each.name}: {each.dtype}{sizes}"
+        sizes = ["..."] if each.shape is None else ["?" if isinstance(n, list) else str(n) for n in each.shape]
+        return f"{each.name}: {each.dtype}" + f"[{', '.join(sizes)}]" * (not each.is_scalar)
 
     return ", ".join(map(shown, parameters))
 
@@ -138,7 +137,9 @@ def _accesses(counted: list[dict[str, Any]]) -> str | None:
 def _as_text(kernel: Kernel, report: dict[str, Any]) -> str:
     what = kernel.definition.get("expr") or kernel.definition.get("op") or kernel.family
     lines = [f"{kernel.name}: {what}", f"  ({_signature(kernel.inputs)}) -> ({_signature(kernel.outputs)})"]
-    lines += [f"  needs {spell_requirement(kernel, each):.200}" for each in kernel.requires]
+    lines += [
+        f"  needs {spell_requirement(kernel, each):.200}" for each in kernel.requires if kernel.family == "program"
+    ]
     if named := next((variant["parameters"] for variant in report["variants"] if variant.get("parameters")), None):
         lines.append(f"  loads by name: {_signature(msgspec.convert(named, tuple[Parameter, ...]))}")
     for target in dict.fromkeys(variant["target"] for variant in report["variants"]):

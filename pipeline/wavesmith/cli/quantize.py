@@ -3,10 +3,10 @@
 import argparse
 from functools import partial
 
-from wavesmith.bundle.quantization import FORMATS, Spec
 from wavesmith.cli.conversion import add_shared_arguments, convert
 from wavesmith.cli.text import items
 from wavesmith.dtypes import F32
+from wavesmith.ops.quantize.spec import FORMATS, Spec
 from wavesmith.runtime.devices import find_device
 
 

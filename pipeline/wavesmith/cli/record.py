@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wavesmith.errors import SpecError, counted
 from wavesmith.files import check_outputs, is_stream
-from wavesmith.recording import RECORDING, record
+from wavesmith.ops.ahead_of_time import RECORDING, record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

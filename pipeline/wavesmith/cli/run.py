@@ -15,7 +15,6 @@ from wavesmith.errors import ArgumentError, suggest
 from wavesmith.files import check_outputs, is_stream, user_path
 from wavesmith.runtime.devices import LAUNCHERS, SimulatedDevice, find_device
 from wavesmith.runtime.loading import load
-from wavesmith.runtime.program_call import is_storage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,16 +45,16 @@ def run(options: argparse.Namespace) -> None:
         raise ArgumentError("--stats counts in the simulator; add a device such as --device sim:gfx942")
     kernels = load(options.file, device, options.parameters)
     kernel = kernels.describe(options.kernel)
-    outputs = _share_out(options.output, [parameter.name for parameter in kernel.outputs])
+    outputs = _share_out(options.output, [parameter.name for parameter in kernel.returned])
     named = [_file_and_tensor(text)[0] for word in options.inputs for text in (word, word.partition("=")[2])]
     read = [options.file, *named, *(options.parameters or ())]
     check_outputs([(path, kind_of(path, names)) for path, names in outputs], read)
-    inputs = read_inputs(options.inputs, [parameter for parameter in kernel.inputs if not is_storage(parameter)])
+    inputs = read_inputs(options.inputs, kernel.passed)
     returned = kernels[options.kernel](**inputs, launcher=options.launcher)
     results = {
         parameter.name: np.asarray(result)
         for parameter, result in zip(
-            kernel.outputs, returned if isinstance(returned, tuple) else (returned,), strict=True
+            kernel.returned, returned if isinstance(returned, tuple) else (returned,), strict=True
         )
     }
     for path, names in outputs:

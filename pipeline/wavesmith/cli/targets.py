@@ -2,11 +2,11 @@
 
 import argparse
 import json
-from dataclasses import asdict
 
 from wavesmith.cli.text import spelled, table
-from wavesmith.schedules import FAMILIES, Overrides, numbers_for
-from wavesmith.targets import TARGETS, find_target
+from wavesmith.schedules import Overrides, numbers_for
+from wavesmith.schedules.records import FAMILIES
+from wavesmith.targets import all_targets, find_target
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,16 +15,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    targets = [find_target(name) for name in options.names] or list(TARGETS.values())
+    targets = [find_target(name) for name in options.names] or list(all_targets().values())
     schedules = [{family: numbers_for(family, target, Overrides())[0] for family in FAMILIES} for target in targets]
     if options.json:
-        print(json.dumps([{**asdict(t), "schedules": s} for t, s in zip(targets, schedules, strict=True)], indent=2))
+        facts = [{name: fact for name, fact in vars(target).items() if name != "files"} for target in targets]
+        print(json.dumps([{**f, "schedules": s} for f, s in zip(facts, schedules, strict=True)], indent=2))
         return
     rows: list[list[object]] = [["target", "generation", "wave", "LDS KiB", "matrix", "fp8", "products"]]
     for target in targets:
-        generation, lds = target.generation and target.generation.name, target.lds_bytes // 1024
-        facts = (generation, target.driver != "cpu" and target.wave_size, lds, target.matrix, target.fp8)
-        rows.append([target.name, *(fact or None for fact in (*facts, ", ".join(target.products)))])
+        shown = target.generation, target.driver != "cpu" and target.wave_size, target.lds_bytes // 1024, target.matrix
+        rows.append([target.name, *(fact or None for fact in (*shown, target.fp8, ", ".join(target.products)))])
     print(table(rows))
     for target, by_family in zip(targets if options.names else (), schedules, strict=False):
         for family, numbers in by_family.items():

@@ -9,18 +9,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from wavesmith import records
 from wavesmith.bundle import archive
 from wavesmith.cli import tune_sources
 from wavesmith.cli.text import table
 from wavesmith.errors import SpecError, counted
 from wavesmith.files import check_outputs
+from wavesmith.ops.spaces.problem import show, space_of
+from wavesmith.schedules import records
 from wavesmith.targets import find_target
 from wavesmith.tuning import cluster, packing
 from wavesmith.tuning.isolation import Child
 from wavesmith.tuning.jobs import Job
 from wavesmith.tuning.journal import PROGRESS, Journal
-from wavesmith.tuning.problem import show, space_of
 from wavesmith.tuning.search import MOST_CANDIDATES, Outcome, Settings
 from wavesmith.tuning.session import LocalRunner, Runner, Session, open_device
 

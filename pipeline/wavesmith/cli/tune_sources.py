@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wavesmith.bundle.gemm import LAYOUTS
+from wavesmith.bundle.conventions.matrix import LAYOUTS
 from wavesmith.cli.reach import check_numbers, family_taker, set_numbers
 from wavesmith.cli.text import items
 from wavesmith.dtypes import find_dtype
 from wavesmith.errors import SpecError, suggest
-from wavesmith.kernel_list import Entry, read_entry, read_kernel_list
+from wavesmith.ops.kernel_list import Entry, read_entry, read_kernel_list
+from wavesmith.ops.spaces.problem import Problem, Sizes
 from wavesmith.schedules import Overrides
 from wavesmith.targets import Target
 from wavesmith.tuning import sources
 from wavesmith.tuning.jobs import Job
 from wavesmith.tuning.logs import table
 from wavesmith.tuning.logs.shapes import Shape
-from wavesmith.tuning.problem import Problem, Sizes
 from wavesmith.tuning.search import MOST_CANDIDATES
 
 _PROGRAMS = (".mlir", ".mlirbc")

@@ -1,17 +1,18 @@
 """Run every kernel on its own target, at awkward sizes, against its reference."""
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from wavesmith import families
-from wavesmith.bundle.manifest import Bundle, Kernel
+from wavesmith.bundle.manifest import Kernel
 from wavesmith.cli.inspect import add_selection, read_selection
 from wavesmith.cli.run import add_parameters, read_inputs
 from wavesmith.errors import ArgumentError, DeviceError, WavesmithError
-from wavesmith.families import program
+from wavesmith.ops import part_of
+from wavesmith.ops.checking import CannotVerify, Given, Trial
+from wavesmith.ops.program import checks as program
 from wavesmith.runtime.devices import Device, SimulatedDevice, find_device, gpus
 from wavesmith.runtime.loading import Kernels
 from wavesmith.targets import find_target
@@ -28,21 +29,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tolerance", type=float, help="relative, such as 1e-3 (default: from the types)")
 
 
-def _given(options: argparse.Namespace, kernels: list[Kernel]) -> program.Given:
+def _given(options: argparse.Namespace, kernels: list[Kernel]) -> Given:
     if options.tolerance is not None and not 0 < options.tolerance < 1:
         raise ArgumentError("--tolerance must lie between 0 and 1")
     if options.expected and not options.input:
         raise ArgumentError("--expected needs the arrays that give it, as --input")
     if not options.input:
-        return program.Given(options.parameters, tolerance=options.tolerance)
+        return Given(options.parameters, tolerance=options.tolerance)
     if len(kernels) != 1 or kernels[0].family != "program":
         raise ArgumentError("--input is for one program; name its kernel after the file")
-    taken, returned = program.passed_inputs(kernels[0]), kernels[0].outputs
+    taken, returned = kernels[0].passed, kernels[0].outputs
     if options.expected and len(options.expected) not in (1, len(returned)):
         raise ArgumentError(f"the program has {len(returned)} results; give an --expected for each")
     inputs, expected = read_inputs(options.input, taken), options.expected and read_inputs(options.expected, returned)
     in_order = [np.asarray(expected[each.name]) for each in returned] if expected else None
-    return program.Given(options.parameters, [inputs[each.name] for each in taken], in_order, options.tolerance)
+    return Given(options.parameters, [inputs[each.name] for each in taken], in_order, options.tolerance)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -59,7 +60,8 @@ def run(options: argparse.Namespace) -> int:
         for kernel in kernels:
             for launcher in device.launchers:
                 call = partial(calls[kernel.name], launcher=launcher)
-                outcome, detail = _verify(bundle, kernel, device, call, launcher, seed, given)
+                trial = Trial(bundle, kernel, call, np.random.default_rng(seed), device, given)
+                outcome, detail = outcome_of(trial, launcher)
                 through = f" by {launcher}" if len(device.launchers) > 1 else ""
                 print(f"{outcome:7} {kernel.name} on {device.name}{through}: {detail}", flush=True)
                 outcomes.append(outcome)
@@ -81,28 +83,15 @@ def _devices_for(targets: list[str], seed: int) -> Iterator[Device]:
             print("skipped cuda: this machine has no NVIDIA GPU")
 
 
-def _verify(
-    bundle: Bundle,
-    kernel: Kernel,
-    device: Device,
-    call: Callable[..., object],
-    launcher: str,
-    seed: int,
-    given: program.Given,
-) -> tuple[str, str]:
-    for variant in bundle.variants(kernel, device.target.name):
-        if launcher == "plan" and variant.plan is None:
-            return "skipped", f"it has no launch plan, because {variant.no_plan_reason}"
+def outcome_of(trial: Trial, launcher: str) -> tuple[str, str]:
+    for module, _, call in trial.bundle.functions(trial.kernel, trial.device.target.name):
+        if launcher == "plan" and (function := module.functions[call.function]).plan is None:
+            return "skipped", f"it has no launch plan, because {function.no_plan_reason}"
     cases: list[str] = []
     try:
-        verify: Callable[..., Iterator[str]] = families.family(kernel.family).verify
-        if kernel.family == "program":
-            verify = partial(program.verify, given=given)
-        elif kernel.family in ("gemm", "quantized_linear"):
-            verify = partial(verify, device=device)
-        for case in verify(bundle, kernel, call, np.random.default_rng(seed)):
+        for case in part_of(trial.kernel.family, "checks").verify(trial):
             cases.append(case)
-    except families.CannotVerify as reason:
+    except CannotVerify as reason:
         return "skipped", str(reason)
     except WavesmithError as error:
         return "FAILED", f"{cases[-1]}: {error}" if cases else str(error)

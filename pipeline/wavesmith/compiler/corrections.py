@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from wavesmith.codegen.expression.lowering import math_op
+from wavesmith.codegen.templates import render
+from wavesmith.codegen.values import Body, Value
 from wavesmith.compiler import ir, iree
 from wavesmith.compiler.library import string_literal
-from wavesmith.ops.expression.lowering import math_op
-from wavesmith.ops.expression.values import Body, Value
-from wavesmith.ops.templates import render
-from wavesmith.targets import Target
+from wavesmith.targets import Target, cpu_level
 
 Signature = tuple[str, tuple[str, ...]]  # an op's name, and its operands' element types
 WIDENINGS = ("arith.extf", "arith.extsi")
@@ -46,7 +46,7 @@ class Corrections:
 
     def script(self, target: Target) -> str:
         """Empty if there is nothing to mend."""
-        level = iree.cpu_level(target) if self.keeps_subnormals else ""
+        level = cpu_level(target) if self.keeps_subnormals else ""
         if not (level or self.functions or self.without_matrix):
             return ""
         return render(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from wavesmith.bundle.plan import Formula
+from wavesmith.bundle.formula import Formula
 
 _SIGNED = {
     "addi": "add", "subi": "sub", "muli": "mul", "divsi": "divs", "remsi": "rems", "ceildivsi": "ceildivs",

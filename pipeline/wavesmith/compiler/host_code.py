@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from wavesmith.bundle.plan import Copy, Formula, Launch, Place, Plan, Result, Weight, evaluator
+from wavesmith.bundle.formula import Formula, evaluate, leaves_of
+from wavesmith.bundle.plan import Copy, Launch, Place, Plan, Result, Weight
 from wavesmith.compiler import formulas, ir
 
 
@@ -126,10 +127,9 @@ class _Tracer:
         return self.numbers[value]
 
     def fixed(self, value: Any) -> int:
-        try:
-            return evaluator(self.number(value))(())
-        except IndexError:
-            raise NoPlan("it reads a part of its weights that depends on the call") from None
+        if any(leaves_of(self.number(value))):
+            raise NoPlan("it reads a part of its weights that depends on the call")
+        return evaluate(self.number(value), ())
 
     def place(self, buffer: Any, offset: Any) -> Place:
         if buffer not in self.buffers:

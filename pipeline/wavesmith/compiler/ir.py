@@ -93,3 +93,24 @@ def kept_axes(sizes: Sequence[int], shape: Sequence[int]) -> list[int]:
         if len(kept) < len(shape) and (size != 1 or shape[len(kept)] == 1 or len(shape) == len(sizes)):
             kept.append(axis)
     return kept
+
+
+def bound_type(binding: Any) -> Any:
+    """The tensor type inside a `!iree_tensor_ext.dispatch.tensor<access:...>`, which has no binding of its own."""
+    return bindings().Type.parse(str(binding.type).partition(":")[2][:-1], binding.context)
+
+
+def functions_in(text: str) -> tuple[Operation, dict[str, Operation]]:
+    """The functions with a body among several ops, by name, and the module that keeps them alive."""
+    root = parse(f"module {{\n{text}\n}}")
+    found = [op for op in walk(root) if op.name == "func.func" and op.regions[0].blocks]
+    return root, {symbol(op): op for op in reversed(found)}  # a dispatch comes before a launcher of its name
+
+
+def computation(value: Any) -> Any:
+    """How a value follows from its block's arguments, as nested tuples that are equal where the math is."""
+    op = value.owner
+    if not hasattr(op, "operands"):
+        return value.arg_number
+    attributes = tuple(sorted((name, str(op.attributes[name])) for name in op.attributes))
+    return op.name, attributes, str(value.type), *map(computation, op.operands)

@@ -15,8 +15,7 @@ from pathlib import Path
 
 from wavesmith import forks
 from wavesmith.errors import CompileError
-from wavesmith.host import cpu_levels
-from wavesmith.targets import Target
+from wavesmith.targets import Target, cpu_level
 
 # A path that the compiler sees ends up in the vmfb, so it only ever sees these.
 PAYLOAD, LIBRARY, OUTPUT, DUMPS = "payload.mlir", "library.mlir", "module.vmfb", "stages"
@@ -46,6 +45,7 @@ class Options:
     timeout: float = 300  # seconds for each run of the compiler
     keep_ir: Path | None = None
     is_one_module: bool = False  # all of a kernel's variants must share one vmfb
+    flags: tuple[str, ...] = ()  # the user's, which come after ours
 
 
 def find_compiler() -> Path | None:
@@ -68,10 +68,6 @@ def version() -> str:
     return importlib.metadata.version("iree-base-compiler")
 
 
-def cpu_level(target: Target) -> str:
-    return (target.cpu_level or cpu_levels()[-1]) if target.driver == "cpu" else ""
-
-
 @cache
 def flags_for(target: Target) -> tuple[str, ...]:
     return (*_device_flags(target), *(_AMD_FLAGS if target.driver == "hip" else ()), *_COMMON_FLAGS)
@@ -91,7 +87,7 @@ def _device_flags(target: Target) -> list[str]:
     elif target.driver == "cuda":
         # IREE knows no newer chip, and the driver compiles this PTX for any of them.
         device = ["--iree-hal-target-device=cuda", "--iree-cuda-target=sm_80"]
-    elif target.iree_model:
+    elif target.iree_model != target.name:
         device = [f"--iree-hal-target-device={_describe_device(target)}", f"--iree-rocm-target={target.iree_model}"]
     else:
         device = ["--iree-hal-target-device=hip", f"--iree-rocm-target={target.name}"]
@@ -135,9 +131,10 @@ class Workspace:
     def stage(self, name: str) -> str:
         return self.text(f"{DUMPS}/*.[0-9]*.{name}.mlir")
 
-    def after_script(self) -> str:
-        """Every dispatch as the transform script left it."""
-        return self.text(f"{DUMPS}/script/**/*{_SCRIPT_PASS}.mlir")
+    def after_script(self) -> list[str]:
+        """Each dispatch's module, as the transform script left it."""
+        paths = sorted(self.path.glob(f"{DUMPS}/script/**/*{_SCRIPT_PASS}.mlir"))
+        return [path.read_text(encoding="utf-8") for path in paths]
 
     def compile(self, flags: Sequence[str]) -> bytes:
         shutil.rmtree(self.path / DUMPS, ignore_errors=True)

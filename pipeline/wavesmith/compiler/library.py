@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from string import Template
 
+from wavesmith.codegen.templates import render
 from wavesmith.compiler import ir
 from wavesmith.errors import CompileError, suggest
-from wavesmith.ops.templates import render
 from wavesmith.schedules import Script
+from wavesmith.targets import Target
 
 ENTRY = "__kernel_config"
 
@@ -32,6 +33,13 @@ class Use:
 class _Template(Template):
     # Upper case only: exported programs have names such as main$async.
     idpattern = "(?-i:[A-Z][A-Z_0-9]*)"
+
+
+def facts_of(target: Target) -> dict[str, str]:
+    """The parameters that a script has on any dispatch."""
+    facts = {"TARGET": target.name, "DRIVER": target.driver, "WAVE": target.wave_size, "DIES": target.dies}
+    facts |= {"COMPUTE_UNITS": target.compute_units, "LDS_BYTES": target.lds_bytes}
+    return {name: str(value) for name, value in facts.items()}
 
 
 def parameters_of(script: Script) -> list[str]:

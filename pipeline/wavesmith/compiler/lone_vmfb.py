@@ -5,7 +5,7 @@ from msgspec import structs
 from wavesmith.bundle import lone_vmfb
 from wavesmith.bundle.manifest import CORRECTIONS, PAYLOAD, SCRIPT, VMFB, Bundle
 from wavesmith.compiler import ir, iree
-from wavesmith.compiler.module import Source, write_payload
+from wavesmith.compiler.build import Source, write_payload
 from wavesmith.errors import CompileError
 
 

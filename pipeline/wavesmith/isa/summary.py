@@ -70,7 +70,6 @@ def _waits_for_loads(instruction: Instruction) -> bool:
 
 
 def _summarize_gfx(kernel: GfxKernel, target: Target) -> CodeSummary:
-    assert target.generation
     loads = before_wait = 0
     for instruction in kernel.instructions:
         loads += len(_accesses([instruction], "load"))
@@ -82,8 +81,8 @@ def _summarize_gfx(kernel: GfxKernel, target: Target) -> CodeSummary:
         return int(kernel.metadata[name])
 
     return CodeSummary(
-        _accesses(kernel.instructions, "load", target.generation.nontemporal_load),
-        _accesses(kernel.instructions, "store", target.generation.nontemporal_store),
+        _accesses(kernel.instructions, "load", target.nontemporal_load),
+        _accesses(kernel.instructions, "store", target.nontemporal_store),
         threads=fact("max_flat_workgroup_size"),
         wave_size=fact("wavefront_size"),
         loads_before_first_wait=before_wait,
@@ -100,7 +99,6 @@ def _summarize_gfx(kernel: GfxKernel, target: Target) -> CodeSummary:
 
 def _occupancy(kernel: GfxKernel, target: Target) -> int:
     """Waves that one SIMD can hold, going by registers and LDS."""
-    assert target.generation
     vgprs, sgprs, lds, threads, wave_size = (
         int(kernel.metadata[name])
         for name in (
@@ -112,12 +110,12 @@ def _occupancy(kernel: GfxKernel, target: Target) -> int:
         )
     )
     granules = -(-max(vgprs, 1) * (wave_size // target.wave_size) // target.register_granule)
-    limits = [target.generation.waves_per_simd, target.vector_registers // (granules * target.register_granule)]
-    if target.generation.major == 9:
+    limits = [target.waves_per_simd, target.vector_registers // (granules * target.register_granule)]
+    if target.major == 9:
         limits.append(800 // max(sgprs, 1))
     if lds:
         # Four SIMDs share the LDS of a CU, or on RDNA that of a pair of CUs.
-        pool = target.lds_bytes * (1 if target.generation.major == 9 else 2)
+        pool = target.lds_bytes * (1 if target.major == 9 else 2)
         limits.append(max(1, pool // lds * -(-threads // wave_size) // 4))
     return min(limits)
 

@@ -3,14 +3,12 @@
 from collections.abc import Mapping
 from functools import cache
 
+from wavesmith.codegen.expression.promotion import as_stored, assign_types
+from wavesmith.codegen.expression.syntax import MAX_CHARACTERS, parse
 from wavesmith.dtypes import find_dtype
 from wavesmith.errors import SpecError
-from wavesmith.jit import describe_input
-from wavesmith.ops.elementwise.spec import Input
-from wavesmith.ops.expression.promotion import as_stored, assign_types
-from wavesmith.ops.expression.syntax import MAX_CHARACTERS, parse
+from wavesmith.ops.inputs import Input
 from wavesmith.provider.graph import NAMED_NUMBERS, Graph, Node, Number
-from wavesmith.runtime.arguments import kind_of
 from wavesmith.runtime.views import HOST
 
 _INFIX = {
@@ -60,7 +58,7 @@ class Writer:
         if not isinstance(value, str) or value in NAMED_NUMBERS:
             number = NAMED_NUMBERS[value] if isinstance(value, str) else value
             self.scalars[name := f"s{len(self.scalars)}"] = number
-            self.inputs.append(describe_input(name, kind_of(number)))
+            self.inputs.append(Input.given(name, number))
             return name
         if value not in self._texts:
             self._texts[value] = self._apply(self._nodes[value]) if value in self._nodes else self._array(value)
@@ -68,7 +66,7 @@ class Writer:
 
     def _array(self, value: str) -> str:
         self.arrays[name := f"x{len(self.arrays)}"] = value
-        self.inputs.append(describe_input(name, self._graph.inputs[value].view(0, HOST)))
+        self.inputs.append(Input.given(name, self._graph.inputs[value].view(0, HOST)))
         return name
 
     def _operand(self, value: str | Number, is_cast: bool = False) -> str:

@@ -6,22 +6,21 @@ from functools import lru_cache
 from typing import Any
 
 import wavesmith as ws
+from wavesmith.codegen.expression import nodes
+from wavesmith.codegen.expression.syntax import MAX_OPERATIONS, parse
 from wavesmith.dtypes import I64, DType, find_dtype
 from wavesmith.errors import SpecError
-from wavesmith.gemm_jit import describe_operand
-from wavesmith.jit import describe_input
-from wavesmith.ops.elementwise.spec import Input, Spec
-from wavesmith.ops.expression import nodes
-from wavesmith.ops.expression.syntax import MAX_OPERATIONS, parse
+from wavesmith.ops.elementwise.spec import Spec
 from wavesmith.ops.gemm import spec as gemm
+from wavesmith.ops.inputs import Input
 from wavesmith.ops.select import spec as select_spec
 from wavesmith.provider.expressions import Writer, is_pointwise
 from wavesmith.provider.graph import Graph, Node, Shape, shapes_of
-from wavesmith.runtime.arguments import check_output, kind_of
 from wavesmith.runtime.arrays import Borrowed
-from wavesmith.runtime.call import Given
-from wavesmith.runtime.devices import Device
-from wavesmith.runtime.gemm.layout import Frame
+from wavesmith.runtime.binding import Given
+from wavesmith.runtime.folds.matrix import Frame
+from wavesmith.runtime.kernel import Holding
+from wavesmith.runtime.signature import check_output
 from wavesmith.runtime.views import HOST
 
 _elementwise = lru_cache(1024)(ws.elementwise)
@@ -32,7 +31,7 @@ Arrays = Mapping[str, Borrowed]
 @dataclass(frozen=True)
 class Kernel:
     description: str
-    call: Callable[[Arrays, Device], object]
+    call: Callable[[Arrays, Holding], object]
     in_place: bool = False  # whether the output may be an input, element for element
 
 
@@ -64,7 +63,7 @@ def _pointwise(graph: Graph, shapes: Mapping[str, Shape]) -> Kernel:
     spec = Spec(parse(text), tuple(writer.inputs))
     _check_types(graph, dict(zip(graph.outputs, (node.dtype for node in spec.results), strict=True)))
 
-    def call(arrays: Arrays, device: Device) -> object:
+    def call(arrays: Arrays, device: Holding) -> object:
         out = [arrays[name] for name in graph.outputs]
         return _elementwise(text)(**_operands(writer, arrays), out=out, device=device)
 
@@ -88,13 +87,13 @@ def _matmul(graph: Graph, node: Node, shapes: Mapping[str, Shape]) -> Kernel:
     text = writer.text(result)
     _check_types(graph, {result: Spec(parse(text), tuple(writer.inputs)).results[0].dtype})
     views = {name: tensor.view(0, HOST) for name, tensor in graph.inputs.items()}
-    frame = Frame("matmul", (a, b), (views[a], views[b]))
+    frame = Frame({a: views[a], b + "'" * (a == b): views[b]}, "b")
     given: dict[str, Given] = {name: views[source] for name, source in writer.arrays.items()}
-    given |= {name: kind_of(number) for name, number in writer.scalars.items()}
-    operands = tuple(describe_operand(name, each, frame, sums_are_floats=False) for name, each in given.items())
+    given |= writer.scalars
+    operands = tuple(gemm.Operand.given(name, each, frame, sums_are_floats=False) for name, each in given.items())
     gemm.Spec("matmul", views[a].dtype, views[b].dtype, gemm.EpilogueSpec(operands, text=text), dtype)
 
-    def call(arrays: Arrays, device: Device) -> object:
+    def call(arrays: Arrays, device: Holding) -> object:
         epilogue, named = None if text == "product" else text, _operands(writer, arrays)
         return ws.matmul(arrays[a], arrays[b], epilogue=epilogue, operands=named, out=arrays[result], device=device)
 
@@ -111,7 +110,7 @@ def _select(graph: Graph, node: Node, shapes: Mapping[str, Shape]) -> Kernel:
     shape = shapes[items]
     if any(tensor.shape not in (shape, ()) for tensor in graph.inputs.values()):
         raise SpecError("a select's flags come from arrays of the items' shape; broadcast with strides of 0")
-    column = replace(describe_input("x", graph.inputs[items].view(0, HOST)), weight=nodes.Weight.ARRAY)
+    column = replace(Input.given("x", graph.inputs[items].view(0, HOST)), weight=nodes.Weight.ARRAY)
     writer = Writer(graph, {items: "x"}, column)
     text = writer.text(flags)
     spec = select_spec.Spec("select", tuple(writer.inputs), predicates=(parse(text),))
@@ -119,7 +118,7 @@ def _select(graph: Graph, node: Node, shapes: Mapping[str, Shape]) -> Kernel:
         raise SpecError(f"this select takes up to {spec.max_rank} dimensions")
     _check_types(graph, {node.output: column.dtype, node.count: I64})
 
-    def call(arrays: Arrays, device: Device) -> object:
+    def call(arrays: Arrays, device: Holding) -> object:
         outputs = {"out": arrays[node.output], "count": arrays[node.count]}
         return ws.select(arrays[items], text, **_operands(writer, arrays), **outputs, device=device)
 

@@ -3,17 +3,27 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from operator import index
-from typing import Any
+from typing import Any, NamedTuple
 
-from wavesmith.errors import ArgumentError
+from wavesmith.bundle.formula import ALIGNMENT
+from wavesmith.errors import ArgumentError, DeviceError
 from wavesmith.provider.graph import Graph
 from wavesmith.provider.kernels import Kernel
-from wavesmith.runtime.arrays import stream_handle
+from wavesmith.runtime.arrays import Borrowed, stream_handle
 from wavesmith.runtime.devices import Device, Gpu
-from wavesmith.runtime.rehearsal import SCRATCH_ALIGNMENT, Replay, rehearse
-from wavesmith.runtime.views import ALIGNMENT, HOST
+from wavesmith.runtime.invocation import Run
+from wavesmith.runtime.kernel import Holding
+from wavesmith.runtime.views import HOST
 
 BUFFER_ALIGNMENT = 16  # the widest access; with it, which kernel runs does not depend on an address
+SCRATCH_ALIGNMENT = 256
+
+
+class _Replay(NamedTuple):
+    launch: Run
+    places: list[tuple[int, int]]  # of each slot: a buffer, the workspace being the last, and bytes into it
+    arguments: list[Any]
+    scratch_bytes: int
 
 
 class Plan:
@@ -27,7 +37,7 @@ class Plan:
         # Their addresses count from the start of their buffers.
         self._views = [tensor.view(0, HOST if self._on_host else device.name) for tensor in tensors.values()]
         self._offsets = [view.address for view in self._views]
-        self._replays: dict[tuple[int, ...], Replay] = {}
+        self._replays: dict[tuple[int, ...], _Replay] = {}
         scratch = self._replay_for(self._offsets).scratch_bytes
         self.workspace_size = scratch and scratch + SCRATCH_ALIGNMENT
         self._hazards = [
@@ -58,21 +68,26 @@ class Plan:
         if stream and self._on_host:
             raise ArgumentError(f"{self._device} has no streams")
         addresses.append(workspace + -workspace % SCRATCH_ALIGNMENT if self.workspace_size else 0)
-        replay.run(addresses, 0 if stream is None else stream_handle(stream))
+        slots = [addresses[buffer] + shift for buffer, shift in replay.places]
+        replay.launch(slots, replay.arguments, 0 if stream is None else stream_handle(stream))
 
-    def _replay_for(self, addresses: Sequence[int]) -> Replay:
+    def _replay_for(self, addresses: Sequence[int]) -> _Replay:
         """A launch's pointers are rounded down to `ALIGNMENT`, so its offsets depend on what that cuts off."""
         for name, address, offset in zip(self._names, addresses, self._offsets, strict=True):
             if (address - offset) % BUFFER_ALIGNMENT:
                 raise ArgumentError(
                     f"the buffer of {name} must start at a multiple of {BUFFER_ALIGNMENT}; give the tensor an offset"
                 )
-        views = [view.at(address) for view, address in zip(self._views, addresses, strict=True)]
-        replay = rehearse(
-            lambda arrays, device: self._kernel.call(dict(zip(self._names, arrays, strict=True)), device),
-            views,
-            self._device,
-        )
+        arrays = [
+            Borrowed(view.at(at), number) for number, (view, at) in enumerate(zip(self._views, addresses, strict=True))
+        ]
+        self._kernel.call(dict(zip(self._names, arrays, strict=True)), held := Holding(self._device))
+        if held.call.staged:
+            raise DeviceError("these views need a copy that cannot be made in a workspace; make them contiguous")
+        arguments = held.call.bound.by_position(held.values)
+        *starts, end = itertools.accumulate((n + -n % SCRATCH_ALIGNMENT for n in held.call.temporaries), initial=0)
+        places = [(getattr(each, "owner", 0), 0) for each in arguments] + [(-1, start) for start in starts]
+        replay = _Replay(held.call.launch, places, arguments, end)
         if any(replay.scratch_bytes > earlier.scratch_bytes for earlier in list(self._replays.values())[:1]):
             raise ArgumentError(f"these buffers need more workspace than the plan said; align them to {ALIGNMENT}")
         self._replays[tuple(address % ALIGNMENT for address in addresses)] = replay

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from wavesmith import recording
 from wavesmith.dtypes import DTYPES
 from wavesmith.errors import CompileError
+from wavesmith.jit import recording
 from wavesmith.provider import Graph, Plan, Provider, Tensor
 from wavesmith.provider.plan import BUFFER_ALIGNMENT
 from wavesmith.pytorch import choices

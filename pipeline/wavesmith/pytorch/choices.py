@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 import torch
 
-from wavesmith import cache, forks
+from wavesmith import forks
 from wavesmith.files import replacing
+from wavesmith.jit import cache
 from wavesmith.runtime.devices import Device, Gpu
 
 _CALLS, _ROUNDS = 5, 3

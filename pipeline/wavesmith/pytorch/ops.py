@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 import wavesmith as ws
-from wavesmith.bundle.quantization import Spec as QuantizeSpec
+from wavesmith.codegen.expression.nodes import Weight
+from wavesmith.codegen.expression.syntax import parse
 from wavesmith.dtypes import DType, find_dtype
 from wavesmith.errors import ArgumentError
-from wavesmith.ops.elementwise.spec import Input, Spec
-from wavesmith.ops.expression.nodes import Weight
-from wavesmith.ops.expression.syntax import parse
+from wavesmith.ops.elementwise.spec import Spec
+from wavesmith.ops.inputs import Input
+from wavesmith.ops.quantize.spec import Spec as QuantizeSpec
 
 _kernel = lru_cache(1024)(ws.elementwise)
 

@@ -1,25 +1,33 @@
 """One adapter for each kind of array. It describes one, allocates like it, and names its current stream."""
 
+import ctypes
 import math
+import mmap
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from wavesmith.bundle.formula import ALIGNMENT
 from wavesmith.dtypes import BY_LONG_NAME, DType
 from wavesmith.errors import ArgumentError
-from wavesmith.host import prefer_huge_pages
 from wavesmith.runtime import dlpack
-from wavesmith.runtime.views import ALIGNMENT, HOST, View, dense_strides
+from wavesmith.runtime.views import HOST, View, dense_strides
 
-# Gives arrays' addresses if they are laid out and aligned like the ones that it was made from.
-Recognizer = Callable[[Sequence[Any]], list[int] | None]
+_HUGE_PAGES_FROM = 2**22  # bytes; NumPy's own threshold
 
 
-def _dtype_named(name: str) -> DType:
+def dtype_of(dtype: Any) -> DType:
+    """From an array's `dtype`, whichever its library."""
+    name = (
+        dtype.long_name
+        if isinstance(dtype, DType)
+        else getattr(dtype, "name", None) or str(dtype).removeprefix("torch.")
+    )
     if name not in BY_LONG_NAME:
         raise ArgumentError(f"arrays of {name} are not supported")
     return BY_LONG_NAME[name]
@@ -34,16 +42,13 @@ def require_storage(tensor: Any, reach: int) -> None:
 class Adapter:
     """The base allocates NumPy arrays, which is what any host array without an adapter of its own gets."""
 
-    def probe(self, array: Any) -> tuple[int, Hashable]:
-        """Quickly: the address, and a key that is equal for arrays whose views differ only by whole alignments."""
-        raise NotImplementedError
+    def key(self, array: Any) -> Hashable:
+        """Quickly: it is equal for arrays whose views differ only by whole alignments."""
+        view = self.view(array)
+        return view.at(view.address % ALIGNMENT)
 
     def view(self, array: Any) -> View:
         raise NotImplementedError
-
-    def needs_copy(self, array: Any) -> bool:
-        """Whether its memory does not hold plain, aligned elements."""
-        return False
 
     def empty(
         self, like: Any, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], stream: Any = None
@@ -59,8 +64,12 @@ class Adapter:
     def assign(self, destination: Any, source: Any, stream: int | None) -> None:
         """Copy between two arrays of one shape and type, one of which is of this kind."""
         if {view_of(destination).device, view_of(source).device} != {HOST}:
-            raise ArgumentError("a program needs this kind of GPU array to be contiguous and 64-byte aligned")
+            raise ArgumentError("this kernel needs this kind of GPU array to be contiguous and 64-byte aligned")
         as_numpy(destination)[...] = as_numpy(source)
+
+    def numbers(self, array: Any, stream: int | None) -> list[int]:
+        """An array's elements, once the stream has written them."""
+        return as_numpy(array).ravel().tolist()  # type: ignore[no-any-return]
 
     def current_stream(self, array: Any) -> int:
         return 0
@@ -77,20 +86,25 @@ def empty_on_host(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]
 
 
 class _NumPy(Adapter):
-    def probe(self, array: Any) -> tuple[int, Hashable]:
-        address = array.ctypes.data
-        return address, (array.dtype, array.shape, array.strides, array.flags.writeable, address % ALIGNMENT)
+    def key(self, array: Any) -> Hashable:
+        return array.dtype, array.shape, array.strides, array.flags.writeable, array.ctypes.data % ALIGNMENT
 
     def view(self, array: Any) -> View:
-        dtype = _dtype_named(array.dtype.name)
+        dtype = dtype_of(array.dtype)
         strides = tuple(stride // dtype.size for stride in array.strides)
         return View(array.ctypes.data, dtype, array.shape, strides, HOST, array.flags.writeable)
 
-    def needs_copy(self, array: Any) -> bool:
-        return not (array.dtype.isnative and array.flags.aligned)
+
+def _on_huge_pages(allocate: Callable[[], Any]) -> Any:
+    """The first touch of a large new array otherwise takes longer than the kernel that fills it."""
+    tensor = allocate()
+    slack = -tensor.data_ptr() % mmap.PAGESIZE
+    start, length = ctypes.c_void_p(tensor.data_ptr() + slack), ctypes.c_size_t(tensor.nbytes - slack)
+    ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
+    return tensor
 
 
-class _PyTorch(Adapter):
+class PyTorch(Adapter):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._gpu = "hip" if torch.version.hip else "cuda"  # ROCm builds call their GPUs cuda too
@@ -99,17 +113,19 @@ class _PyTorch(Adapter):
         self._increment_version = torch._C._increment_version
         self._current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # CPU builds have none
 
-    def probe(self, array: Any) -> tuple[int, Hashable]:
+    def key(self, array: Any) -> Any:
+        try:
+            return type(array), array.dtype, array.shape, array.stride(), array.device, array.data_ptr() % ALIGNMENT
+        except (RuntimeError, ValueError):
+            return super().key(array)  # which says what is wrong
+
+    def view(self, array: Any) -> View:
         if array.requires_grad and self._is_grad_enabled():
             raise ArgumentError(
                 "a tensor requires grad, and these kernels record none; detach it or use torch.no_grad()"
             )
         if self._forward_ad._current_level >= 0 and self._forward_ad.unpack_dual(array).tangent is not None:
             raise ArgumentError("a tensor has a forward-mode gradient, and these kernels record none; detach it")
-        view = self.view(array)
-        return view.address, (view.dtype, view.shape, view.strides, view.device, view.address % ALIGNMENT)
-
-    def view(self, array: Any) -> View:
         device = self.device_name(array.device)
         try:
             address, shape, strides = array.data_ptr(), tuple(array.shape), array.stride()
@@ -120,36 +136,10 @@ class _PyTorch(Adapter):
             raise ArgumentError("only dense tensors are supported, and this one has no plain storage")
         if array.is_neg():
             raise ArgumentError("the tensor is a lazily negated view; call resolve_neg() on it first")
-        dtype = _dtype_named(str(array.dtype).removeprefix("torch."))
+        dtype = dtype_of(array.dtype)
         view = View(address, dtype, shape, strides, device)
         require_storage(array, view.reach)
         return view
-
-    def recognizer(self, tensors: Sequence[Any]) -> Recognizer:
-        """The check that torch.compile makes before each call: one step, where `probe` takes many a tensor."""
-        sizes, strides = [list(each.shape) for each in tensors], [list(each.stride()) for each in tensors]
-        guards = self._torch._C._dynamo.guards.TensorGuards(
-            *tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
-        )
-        check, forward_ad = guards.check, self._forward_ad
-        views = zip(tensors, map(self.view, tensors), strict=True)
-        known = [(type(each), view.span[1], view.dtype.size, view.address % ALIGNMENT) for each, view in views]
-
-        def recognize(others: Sequence[Any]) -> list[int] | None:
-            addresses = []
-            try:  # first, since `check` aborts the process on a tensor that has no strides
-                for tensor, (kind, span, size, alignment) in zip(others, known):  # noqa: B905  (strict= is slow)
-                    if type(tensor) is not kind or tensor.is_nested:
-                        return None
-                    addresses.append(address := tensor.data_ptr())
-                    room = tensor.untyped_storage().nbytes() - tensor.storage_offset() * size
-                    if address % ALIGNMENT != alignment or room < span:
-                        return None
-            except RuntimeError:
-                return None
-            return addresses if len(others) == len(known) and check(*others) and forward_ad._current_level < 0 else None
-
-        return recognize
 
     def device_name(self, device: Any) -> str:
         if device.type not in ("cpu", "cuda"):
@@ -161,16 +151,23 @@ class _PyTorch(Adapter):
     def empty(
         self, like: Any, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], stream: Any = None
     ) -> Any:
-        torch_dtype = getattr(self._torch, dtype.long_name)
-        if not like.is_cuda:
-            tensor = self._torch.empty_strided(shape, strides, dtype=torch_dtype, device=like.device)
-            prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
-            return tensor
-        if stream is None:
-            return self._torch.empty_strided(shape, strides, dtype=torch_dtype, device=like.device)
+        if stream is None or not like.is_cuda:
+            return self.allocator(like, dtype, shape, strides)()
         # PyTorch reuses freed memory in the order of the stream that it was allocated on.
         with self._on_stream(stream, like.device):
             return self.empty(like, dtype, shape, strides)
+
+    def allocator(self, like: Any, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> Callable[[], Any]:
+        kind = getattr(self._torch, dtype.long_name)
+        allocate = partial(self._torch.empty_strided, shape, strides, dtype=kind, device=like.device)
+        is_large = math.prod(shape) * dtype.size >= _HUGE_PAGES_FROM and hasattr(mmap, "MADV_HUGEPAGE")
+        return partial(_on_huge_pages, allocate) if is_large and not like.is_cuda else allocate
+
+    def numbers(self, array: Any, stream: int | None) -> list[int]:
+        if stream is not None:
+            with self._on_stream(stream, array.device):
+                return self.numbers(array, None)
+        return array.flatten().tolist() if array.ndim else [array.item()]
 
     def _on_stream(self, handle: int, device: Any) -> Any:
         cuda = self._torch.cuda
@@ -205,19 +202,16 @@ class Borrowed:
     view: View
     owner: object
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.view.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.view.dtype
+
 
 class _DLPack(Adapter):
-    def probe(self, array: Borrowed) -> tuple[int, Hashable]:
-        view = array.view
-        return view.address, (
-            view.dtype,
-            view.shape,
-            view.strides,
-            view.device,
-            view.writable,
-            view.address % ALIGNMENT,
-        )
-
     def view(self, array: Borrowed) -> View:
         return array.view
 
@@ -232,19 +226,33 @@ def _find_adapter(kind: type) -> Adapter | None:
     if kind not in ADAPTERS and torch and issubclass(kind, torch.Tensor):
         if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:  # type: ignore[attr-defined]
             raise ArgumentError(f"a {kind.__name__} does not hold its own elements; pass a plain tensor")
-        ADAPTERS[kind] = ADAPTERS.setdefault(torch.Tensor, _PyTorch(torch))
+        ADAPTERS[kind] = ADAPTERS.setdefault(torch.Tensor, PyTorch(torch))
     if kind not in ADAPTERS and issubclass(kind, np.ndarray) and not hasattr(kind, "mask"):
         ADAPTERS[kind] = NUMPY
     return ADAPTERS.get(kind)
 
 
-def recognizer(operands: Sequence[Any]) -> Recognizer | None:
-    adapter = adapter_of(operands[0])
-    if isinstance(adapter, _PyTorch) and all(
-        adapter_of(each) is adapter and not each.requires_grad for each in operands
-    ):
-        return adapter.recognizer(operands)
-    return None
+class bigint:
+    """Stands for the type of a Python int that i64 cannot hold."""
+
+
+def kind_of(scalar: Any) -> type:
+    return bigint if type(scalar) is int and not -(2**63) <= scalar < 2**63 else type(scalar)
+
+
+def key_of(value: Any) -> Hashable:
+    return adapter.key(value) if (adapter := ADAPTERS.get(type(value))) else kind_of(value)
+
+
+def address_of(array: Any) -> int:
+    return array.ctypes.data if isinstance(array, np.ndarray) else view_of(array).address
+
+
+def needs_copy(array: Any) -> bool:
+    """Whether its memory does not hold plain, aligned elements."""
+    if isinstance(array, np.ndarray):
+        return not (array.dtype.isnative and array.flags.aligned)
+    return bool(address_of(array) % view_of(array).dtype.size)
 
 
 def adapter_of(array: Any) -> Adapter:
@@ -262,13 +270,13 @@ def as_numpy(array: Any) -> Any:
 
 def torch_device_name(device: Any) -> str:
     adapter = _find_adapter(sys.modules["torch"].Tensor)
-    assert isinstance(adapter, _PyTorch)
+    assert isinstance(adapter, PyTorch)
     return adapter.device_name(device)
 
 
 def leader(arrays: Sequence[Any]) -> Any:
     """The array whose library allocates the results and names the stream: PyTorch's before any other's."""
-    return max(arrays, key=lambda array: (view_of(array).device != HOST, isinstance(adapter_of(array), _PyTorch)))
+    return max(arrays, key=lambda array: (view_of(array).device != HOST, isinstance(adapter_of(array), PyTorch)))
 
 
 def stream_handle(stream: Any) -> int:
@@ -283,12 +291,14 @@ def stream_handle(stream: Any) -> int:
     raise ArgumentError(f"stream= takes a stream or its handle, not {stream!r:.40}")
 
 
-def adopt(names: Sequence[str], values: Sequence[Any], stream: int | None) -> list[Any]:
+def adopt(names: Sequence[str], values: Sequence[Any], stream: int | None) -> Sequence[Any]:
     """Each value as a Python scalar or as an array that has an adapter."""
+    if all([type(value) in ADAPTERS or type(value) in SCALAR_TYPES for value in values]):  # noqa: C419  (quicker)
+        return values
     known = [value for value in values if _find_adapter(type(value))]
     if stream is None and known and view_of(first := leader(known)).device != HOST:
         stream = adapter_of(first).current_stream(first)
-    return [_adopt(name, value, stream or 0) for name, value in zip(names, values, strict=True)]
+    return [_adopt(name, value, stream or 0) for name, value in zip(names, values, strict=False)]
 
 
 def _adopt(name: str, value: Any, stream: int) -> Any:

@@ -1,158 +1,177 @@
-"""Work out a call once, for all calls whose arrays differ only in address."""
+"""A call on a device, worked out once for all calls whose arrays differ only in address."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from wavesmith.dtypes import U8
 from wavesmith.errors import ArgumentError
 from wavesmith.runtime import arrays
-from wavesmith.runtime.arguments import check_output, kind_of
-from wavesmith.runtime.devices import Device, device_for
-from wavesmith.runtime.executor import BoundPlan
-from wavesmith.runtime.invocation import Invocation, Operand, Run
+from wavesmith.runtime.binding import Bound, Source
+from wavesmith.runtime.devices import device_for
+from wavesmith.runtime.executor import BoundPlan, allocations_of
+from wavesmith.runtime.invocation import Operand, Run
+from wavesmith.runtime.returned import Returned, placed_weights
+from wavesmith.runtime.signature import check_output
 from wavesmith.runtime.views import HOST, View
 
-Given = View | type  # an array's view, or a scalar's Python type
+
+class Hazard(NamedTuple):
+    """Two arrays may overlap if the written one's address less the other's lies between `low` and `high`."""
+
+    other: int
+    written: int
+    low: int
+    high: int
+    may_coincide: bool
 
 
-def describe(values: Sequence[Any]) -> list[Given]:
-    return [kind_of(value) if type(value) in arrays.SCALAR_TYPES else arrays.view_of(value) for value in values]
-
-
-def views_by_name(names: Sequence[str], given: Sequence[Given]) -> dict[str, View]:
-    return {name: each for name, each in zip(names, given, strict=True) if isinstance(each, View)}
-
-
-class BaseCall:
-    """Checks shapes, types and devices when it is made, and overlap, which depends on addresses, on each run."""
-
-    _scratch_bytes = 0  # for one more array, after the results
+class Call:
+    """Shapes, types and devices are checked when it is made. Overlap depends on addresses, so each run checks that."""
 
     def __init__(
-        self, names: Sequence[str], values: Sequence[Any], outputs: Sequence[Any], device: Any, launcher: Any
+        self, source: Source, values: Sequence[Any], out_count: int | None, device: Any, launcher: Any
     ) -> None:
-        given, out_views = describe(values), describe(outputs)
-        if not all(isinstance(view, View) for view in out_views):
-            raise ArgumentError("out= takes arrays, not scalars")
-        inputs = views_by_name(names, given)
-        results = {"out" if len(outputs) == 1 else f"out[{i}]": arrays.view_of(each) for i, each in enumerate(outputs)}
-        self._names, self._views = [*inputs, *results], [*inputs.values(), *results.values()]
-        self._input_count = len(inputs)
-        self._device, place = device_for(device, self._names, self._views)
-        shape = self._check(given, list(results.values()))
-        for name, view in results.items():
-            check_output(name, view, shape)
-
-        all_arrays = [value for value in (*values, *outputs) if type(value) in arrays.ADAPTERS]
-        self.on_host = place == HOST
-        leader = arrays.leader(all_arrays)
-        self._leader = next(slot for slot, array in enumerate(all_arrays) if array is leader)
-        self._current_stream = arrays.adapter_of(leader).current_stream
-        self._hazards = self._find_hazards()
-        self._repacked = [
-            slot
-            for slot, (array, view) in enumerate(zip(all_arrays, self._views, strict=True))
-            if arrays.adapter_of(array).needs_copy(array)
-            or (self.on_host and self._device.copies_host_arrays and view.has_gaps)
+        self.bound = bound = Bound(source, values, out_count)
+        held, parameters, first_result = bound.by_position(values), bound.kernel.parameters, len(bound.kernel.inputs)
+        self.device, self.place = device_for(device, [bound.names[n] for n in bound.views], list(bound.views.values()))
+        like = arrays.leader([held[n] for n in bound.views] or [np.empty(0)])
+        self.leader = next((n for n in bound.views if held[n] is like), None)
+        self.adapter, self._launcher = arrays.adapter_of(like), launcher
+        is_copied = self.place == HOST and self.device.copies_host_arrays
+        unplain = [n for n, view in bound.views.items() if arrays.needs_copy(held[n]) or (is_copied and view.has_gaps)]
+        launches = bound.launches(self.device.target, self.device.units, self.place, unplain)
+        self.staged, self._copies = launches.staged, dict[tuple[int, bool], Call]()
+        self.written = [
+            n for n in bound.views if n >= first_result or parameters[n].is_updated or parameters[n].result is not None
         ]
-        self.needs_repacking = bool(self._repacked)
-        if not self._repacked:
-            self._run = self._prepare(launcher, place)
+        self.hazards = list(filter(None, (self._hazard(*pair) for pair in itertools.permutations(bound.views, 2))))
 
-    def _check(self, given: Sequence[Given], results: Sequence[View]) -> tuple[int, ...]:
-        """Check the types and the inputs' shapes, and give the results' shape."""
-        raise NotImplementedError
+        operands = {
+            n: Operand(bound.names[n], view, self._role(n))
+            for n, view in enumerate(launches.arguments)
+            if isinstance(view, View) and not parameters[n].is_returned
+        }
+        invocations = [replace(each, weights=source.weights) for each in launches.invocations]
+        by_plan = self.device.choose_launcher(launcher, invocations, self.place) == "plan"
+        self.temporaries = [launches.scratch_bytes] * bool(launches.scratch_bytes)  # their lengths, in bytes
+        for number, each in enumerate(invocations if by_plan else ()):
+            lengths, start = allocations_of(each), len(parameters) + len(self.temporaries)
+            invocations[number] = replace(each, slots=tuple(range(start, start + len(lengths))))
+            self.temporaries += lengths
+        for n, length in enumerate(self.temporaries, len(parameters)):
+            operands[n] = Operand("scratch", View(0, U8, (length,), (1,), self.place), "scratch")
+        weights: list[int] = []
+        if by_plan and invocations and invocations[0].module.weights:
+            (only,), start = invocations, len(parameters) + len(self.temporaries)
+            shared = dict(enumerate(placed_weights(only, self.device, like), start))
+            invocations, operands = [replace(only, slots=(*only.slots, *shared))], operands | shared
+            weights = [each.view.address for each in shared.values()]
+        self.plans = list(map(BoundPlan, invocations)) if by_plan else []
+        self.returned = Returned(bound.kernel, self.plans, self.device, operands, weights)
+        run = self.device.by_plan(self.plans, operands) if by_plan else self.device.by_iree(invocations, operands)
+        self.launch: Run = self.returned.with_fixed_addresses(run)
 
-    def _prepare(self, launcher: Any, place: str) -> Run:
-        raise NotImplementedError
+    def _role(self, position: int) -> Any:
+        parameter, is_result = self.bound.kernel.parameters[position], position >= len(self.bound.kernel.inputs)
+        if is_result and parameter.role != "room":
+            return "result"
+        return "updated" if is_result or position in self.written or parameter.is_overwritten else "input"
 
-    def _loads_first(self, slot: int, written: int) -> bool:
-        """Whether each element of this input is last read before the same element of that result is stored."""
-        raise NotImplementedError
+    def _hazard(self, other: int, written: int) -> Hazard | None:
+        view, result, parameters = self.bound.views[other], self.bound.views[written], self.bound.kernel.parameters
+        if other in self.written:
+            is_apart = other > written
+        else:  # a copy is made before any launch, or after all
+            is_apart = other in self.staged or written in self.staged or parameters[written].is_returned
+        if is_apart or written not in self.written or not (view.size and result.size):
+            return None
+        is_alike = (view.dtype.size, view.size, view.steps) == (result.dtype.size, result.size, result.steps)
+        may_coincide = is_alike and other not in self.written and parameters[other].name in parameters[written].reads
+        return Hazard(other, written, view.span[0] - result.span[1], view.span[1] - result.span[0], may_coincide)
 
-    def _launch(
-        self, invocations: Sequence[Invocation], launcher: Any, place: str, scratch: Sequence[Operand] = ()
-    ) -> Run:
-        device: Device = self._device
-        operands = [
-            Operand(name, view, "input" if slot < self._input_count else "result")
-            for slot, (name, view) in enumerate(zip(self._names, self._views, strict=True))
-        ] + list(scratch)
-        if not invocations:
-            return lambda addresses, scalars, stream: None
-        if device.choose_launcher(launcher, invocations[0].code, place) == "iree":
-            return device.by_iree(invocations, operands)
-        return device.by_plan([BoundPlan(invocation) for invocation in invocations], operands)
+    def overlapped(self, addresses: Sequence[int]) -> set[int]:
+        """The inputs that a result would overwrite too soon."""
+        found, views, names = set(), self.bound.views, self.bound.names
+        for other, written, low, high, may_coincide in self.hazards:
+            distance = addresses[written] - addresses[other]
+            is_near = low < distance < high and (distance or not may_coincide)
+            if is_near and views[other].at(addresses[other]).may_overlap(views[written].at(addresses[written])):
+                if other in self.written:
+                    raise ArgumentError(f"{names[other]} and {names[written]} share memory")
+                found.add(other)
+        return found
 
-    def _find_hazards(self) -> list[tuple[int, int, int, int, bool]]:
-        """(slot, result's slot, the open range of address differences that overlap, whether 0 is harmless)."""
-        hazards = []
-        for slot, written in itertools.combinations(range(len(self._views)), 2):
-            view, result = self._views[slot], self._views[written]
-            if written >= self._input_count and result.size:
-                is_alike = (view.dtype.size, view.size, view.steps) == (result.dtype.size, result.size, result.steps)
-                in_place = slot < self._input_count and is_alike and self._loads_first(slot, written)
-                hazards.append((slot, written, view.span[0] - result.span[1], view.span[1] - result.span[0], in_place))
-        return hazards
-
-    def run(self, operands: Sequence[Any], addresses: list[int], scalars: Sequence[Any], stream: int | None) -> None:
-        if stream is None:
-            stream = 0 if self.on_host else self._current_stream(operands[self._leader])
-        elif self.on_host:
+    def run(self, values: Sequence[Any], stream: int | None) -> list[Any]:
+        """The outputs, of which those that were not brought are new."""
+        bound, held = self.bound, self.bound.by_position(values)
+        like = np.empty(0) if self.leader is None else held[self.leader]
+        if stream is not None and self.place == HOST:
             raise ArgumentError("stream= is for arrays on a GPU, and these are on the host")
-        for slot, written, low, high, in_place in self._hazards:
-            difference = addresses[written] - addresses[slot]
-            if low < difference < high and (difference or not in_place):
-                self._run_on_copies(operands, addresses, scalars, stream)
-                return
-        if self._scratch_bytes:
-            self._run_with_scratch(operands, addresses, scalars, stream)
-        else:
-            self._run(addresses, scalars, stream)
+        handle = 0 if self.place == HOST else self.adapter.current_stream(like) if stream is None else stream
+        for position, layout in bound.missing.items():
+            held[position] = self.adapter.empty(like, *layout, stream)
+        addresses = [arrays.address_of(each) if type(each) in arrays.ADAPTERS else 0 for each in held]
+        for position in (n for n in bound.views if "levels" in bound.kernel.parameters[n].uses and self.place == HOST):
+            levels = arrays.as_numpy(held[position])
+            if not (np.isfinite(levels).all() and (np.diff(levels) >= 0).all()):
+                raise ArgumentError(f"{bound.names[position]} must hold finite levels in ascending order")
 
-    def _run_with_scratch(
-        self, operands: Sequence[Any], addresses: list[int], scalars: Sequence[Any], stream: int
-    ) -> None:
-        with self._device.scratch(self._scratch_bytes, operands[self._leader], stream) as scratch:
-            self._run([*addresses, scratch], scalars, stream)
-
-    def _run_on_copies(
-        self, operands: Sequence[Any], addresses: list[int], scalars: Sequence[Any], stream: int
-    ) -> None:
-        views = [view.at(address) for view, address in zip(self._views, addresses, strict=True)]
-        overlapping = set()
-        for slot, written, _, _, in_place in self._hazards:
-            if not (in_place and addresses[slot] == addresses[written]) and views[slot].may_overlap(views[written]):
-                if slot >= self._input_count:
-                    raise ArgumentError(f"{self._names[slot]} and {self._names[written]} share memory")
-                overlapping.add(slot)
         with ExitStack() as stack:
-            for slot in overlapping:
-                addresses[slot] = stack.enter_context(
-                    self._device.duplicate(views[slot], operands[self._leader], stream)
-                )
-            if self._scratch_bytes:
-                self._run_with_scratch(operands, addresses, scalars, stream)
+
+            def temporary(dtype: Any, shape: tuple[int, ...]) -> Any:
+                return stack.enter_context(self.device.temporary(dtype, shape, like, handle))
+
+            for position in self.overlapped(addresses):
+                view = bound.views[position].at(addresses[position])
+                addresses[position] = stack.enter_context(self.device.duplicate(view, like, handle))
+            stand_ins = {n: temporary(bound.views[n].dtype, bound.views[n].shape) for n in sorted(self.staged)}
+            for position, stand_in in stand_ins.items():
+                addresses[position] = arrays.address_of(stand_in)
+                if self._role(position) != "result":
+                    self._copy(position, held[position], stand_in, False, handle)
+            rooms = [
+                self.adapter.empty(like, U8, (n,), (1,), stream) if self.returned.numbers else temporary(U8, (n,))
+                for n in self.temporaries
+            ]
+            addresses += map(arrays.address_of, rooms)
+            made = self.returned.collect(self.launch(addresses, held, handle), addresses, rooms, like, handle)
+            for position in (each for each in stand_ins if each in self.written):
+                self._copy(position, stand_ins[position], held[position], True, handle)
+        for position, result in made.items():
+            if held[position] is None:
+                held[position] = result
             else:
-                self._run(addresses, scalars, stream)
+                check_output(bound.names[position], bound.views[position], arrays.view_of(result).shape)
+                self.adapter.assign(held[position], result, stream)
+        for position in self.written:
+            arrays.adapter_of(held[position]).note_written(held[position])
+        return held[len(bound.kernel.inputs) :]
 
-    def repack(self, operands: Sequence[Any]) -> tuple[list[Any], Callable[[], None]]:
-        """Plain, gapless stand-ins for the host arrays that need them, and a function that writes results back."""
-        plain, written = list(operands), []
-        for slot in self._repacked:
-            original = arrays.as_numpy(operands[slot])
-            if slot < self._input_count:
-                once = original[(..., *(slice(None) if stride else slice(1) for stride in original.strides))]
-                plain[slot] = np.broadcast_to(np.array(once, self._views[slot].dtype.numpy), original.shape)
-            else:
-                plain[slot] = arrays.empty_on_host(self._views[slot].dtype, original.shape)
-                written.append((original, plain[slot]))
+    def _copy(self, position: int, source: Any, destination: Any, is_back: bool, handle: int) -> None:
+        stream = None if self.place == HOST else handle
+        if (position, is_back) not in self._copies:
+            if not (copier := self.bound.copier(self.device.target, self.bound.views[position].dtype)):
+                return self.adapter.assign(destination, source, stream)
+            self._copies[position, is_back] = Call(copier, (source, destination), 1, self.device, self._launcher)
+        self._copies[position, is_back].run((source, destination), stream)
+        return None
 
-        def write_back() -> None:
-            for original, result in written:
-                original[...] = result
-
-        return plain, write_back
+    def deliver(self, outputs: Sequence[Any], out: Any, count: Any, stream: int | None) -> Any:
+        """What the call returns. With out= it never waits; without, results are cut to their counts."""
+        kernel = self.bound.kernel
+        if out is not None and kernel.outputs[-1].role == "count":
+            return out, outputs[-1] if count is None else count
+        if out is not None:
+            outputs = out if isinstance(out, tuple | list) else (out,)
+        elif len(kernel.returned) < len(outputs):
+            *outputs, counts = outputs
+            lengths = self.adapter.numbers(counts, stream)
+            outputs = [each[: lengths[n * len(lengths) // len(outputs)]] for n, each in enumerate(outputs)]
+        elif count is not None:
+            outputs = [*outputs[:-1], count]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -1,6 +1,7 @@
 """Devices, and which launcher runs a call on each."""
 
 import ctypes
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -8,20 +9,20 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from wavesmith.bundle.formula import ALIGNMENT
 from wavesmith.bundle.manifest import VMFB
-from wavesmith.dtypes import DTYPES
+from wavesmith.dtypes import U8, DType
 from wavesmith.errors import ArgumentError, DeviceError, SpecError, suggest
-from wavesmith.host import cpu_levels
 from wavesmith.runtime import arrays
 from wavesmith.runtime.drivers.cuda import CudaDriver, cuda_library
 from wavesmith.runtime.drivers.gpu import GpuDriver
 from wavesmith.runtime.drivers.hip import HipDriver
 from wavesmith.runtime.drivers.hip_library import hip_library
-from wavesmith.runtime.executor import BoundPlan, in_order
-from wavesmith.runtime.invocation import Code, Invocation, Operand, Run
+from wavesmith.runtime.executor import BoundPlan, Steps
+from wavesmith.runtime.invocation import Invocation, Operand, Operands, Run
 from wavesmith.runtime.iree_launcher import IreeDevice, open_device
-from wavesmith.runtime.views import ALIGNMENT, HOST, View
-from wavesmith.targets import TARGETS, Target, find_target
+from wavesmith.runtime.views import HOST, View, dense_strides
+from wavesmith.targets import Target, cpu_levels, find_target
 
 if TYPE_CHECKING:
     from wavesmith.sim import Counters
@@ -35,39 +36,40 @@ class Device:
     name: str
     target: Target
     launchers: tuple[str, ...]
+    units = 1  # compute units; a partition or a smaller product has fewer than its target's first
     # Host arrays are copied over and back, so gaps in them would be copied too.
     copies_host_arrays = False
 
     def __repr__(self) -> str:
         return self.name
 
-    def choose_launcher(self, wanted: str | None, code: Code, place: str) -> str:
+    def choose_launcher(self, wanted: str | None, invocations: Sequence[Invocation], place: str) -> str:
         """`place` is where the arrays are."""
         if wanted not in (None, *LAUNCHERS):
             raise ArgumentError(f"unknown launcher {wanted!r}; {suggest(str(wanted), LAUNCHERS)}")
         if wanted and wanted not in self.launchers:
             raise ArgumentError(f"{self.name} has no {wanted!r} launcher; it runs by {self.launchers[0]!r}")
-        has_plan = code.variant.plan is not None
-        launcher = wanted or ("plan" if place != HOST and has_plan else self.launchers[0])
-        if launcher == "plan" and not has_plan:
-            raise DeviceError(f"{code.variant.function} has no launch plan, because {code.variant.no_plan_reason}")
+        planless = next((each for each in invocations if each.function.plan is None), None)
+        launcher = wanted or ("plan" if place != HOST and not planless else self.launchers[0])
+        if launcher == "plan" and planless:
+            raise DeviceError(f"{planless.name} has no launch plan, because {planless.function.no_plan_reason}")
         return launcher
 
-    def by_plan(self, plans: Sequence[BoundPlan], operands: Sequence[Operand]) -> Run:
+    def by_plan(self, plans: Sequence[BoundPlan], operands: Operands) -> Run:
         raise NotImplementedError
 
-    def iree_device(self, operands: Sequence[Operand]) -> IreeDevice:
+    def iree_device(self, operands: Operands) -> IreeDevice:
         raise NotImplementedError
 
     def wait(self, stream: int) -> None:
         pass
 
-    def by_iree(self, invocations: Sequence[Invocation], operands: Sequence[Operand]) -> Run:
-        modules = [each.code.bundle.files[each.code.variant.module + VMFB] for each in invocations]
+    def by_iree(self, invocations: Sequence[Invocation], operands: Operands) -> Run:
+        modules = [each.bundle.files[each.module.name + VMFB] for each in invocations]
 
         def run(addresses: Sequence[int], scalars: Sequence[Any], stream: int) -> list[Any]:
             device, results = self.iree_device(operands), []
-            if any(operand.view.device != HOST for operand in operands):
+            if any(operand.view.device != HOST for operand in operands.values()):
                 self.wait(stream)  # IREE queues on a stream of its own
             for invocation, vmfb in zip(invocations, modules, strict=True):
                 results = device.invoke(invocation, vmfb, operands, addresses, scalars)
@@ -79,30 +81,29 @@ class Device:
     def duplicate(self, view: View, like: Any, stream: int) -> Iterator[int]:
         """The address of a temporary copy of an array, with the same strides and alignment."""
         low, high = view.span
-        room = arrays.empty_on_host(DTYPES["u8"], (high - low + ALIGNMENT,))
+        room = arrays.empty_on_host(U8, (high - low + ALIGNMENT,))
         start = room.ctypes.data + (view.address + low) % ALIGNMENT
         ctypes.memmove(start, view.address + low, high - low)
         yield start - low
 
     @contextmanager
-    def scratch(self, length: int, like: Any, stream: int) -> Iterator[int]:
-        """The address of `length` bytes for one call, where its array `like` is. They hold anything at first."""
-        room = arrays.empty_on_host(DTYPES["u8"], (length,))
-        yield room.ctypes.data
+    def temporary(self, dtype: DType, shape: tuple[int, ...], like: Any, stream: int) -> Iterator[Any]:
+        """A dense array for one call, where its array `like` is. It holds anything at first."""
+        yield arrays.adapter_of(like).empty(like, dtype, shape, dense_strides(shape), stream)
 
 
 class Cpu(Device):
-    name, target, launchers = HOST, TARGETS["cpu"], ("iree",)
+    name, target, launchers = HOST, find_target("cpu"), ("iree",)
 
-    def by_iree(self, invocations: Sequence[Invocation], operands: Sequence[Operand]) -> Run:
-        for level in {each.code.module.cpu_level for each in invocations} - {"", *cpu_levels()}:
+    def by_iree(self, invocations: Sequence[Invocation], operands: Operands) -> Run:
+        for level in {each.module.cpu_level for each in invocations} - {"", *cpu_levels()}:
             raise DeviceError(f"the kernel needs {level}, which this CPU lacks; compile it for cpu:{cpu_levels()[-1]}")
         return super().by_iree(invocations, operands)
 
-    def iree_device(self, operands: Sequence[Operand]) -> IreeDevice:
-        # A program that allocates its own results may do any amount of work.
-        is_small = any(operand.role == "result" for operand in operands) and all(
-            operand.view.size * operand.view.dtype.size < _INLINE_BYTES for operand in operands
+    def iree_device(self, operands: Operands) -> IreeDevice:
+        # A function that allocates its own results may do any amount of work.
+        is_small = any(operand.role == "result" for operand in operands.values()) and all(
+            operand.view.size * operand.view.dtype.size < _INLINE_BYTES for operand in operands.values()
         )
         return open_device("local-sync" if is_small else "local-task")
 
@@ -112,30 +113,30 @@ class Gpu(Device):
 
     def __init__(self, kind: str, index: int) -> None:
         self.driver: GpuDriver = HipDriver(index) if kind == "hip" else CudaDriver(index)
-        self.name, self.target = f"{kind}:{index}", self.driver.target
+        self.name, self.target, self.units = f"{kind}:{index}", self.driver.target, self.driver.units
 
     def wait(self, stream: int) -> None:
         self.driver.wait(stream)
 
-    def iree_device(self, operands: Sequence[Operand]) -> IreeDevice:
+    def iree_device(self, operands: Operands) -> IreeDevice:
         if self.target.driver == "hip":  # left alone, IREE looks only for an unversioned name
             os.environ["IREE_HIP_DYLIB_PATH"] = f"file:{self.driver.library.path}"
         return open_device(self.target.driver, self.driver.index, self.driver.current)
 
-    def by_plan(self, plans: Sequence[BoundPlan], operands: Sequence[Operand]) -> Run:
-        launch = in_order([step for plan in plans for step in plan.steps(self.driver)])
-        if all(operand.view.device != HOST for operand in operands):
+    def by_plan(self, plans: Sequence[BoundPlan], operands: Operands) -> Run:
+        launch = Steps(plans, self.driver)
+        if all(operand.view.device != HOST for operand in operands.values()):
             return launch
 
         def run_on_copies(addresses: Sequence[int], scalars: Sequence[Any], stream: int) -> None:
-            views = [operand.view.at(address) for operand, address in zip(operands, addresses, strict=True)]
+            views = {slot: operand.view.at(addresses[slot]) for slot, operand in operands.items()}
             with ExitStack() as stack:
-                copies = [stack.enter_context(self._copy_of(view, None, stream)) for view in views]
-                launch(copies, scalars, stream)
-                for operand, view, copy in zip(operands, views, copies, strict=True):
+                copies = {slot: stack.enter_context(self._copy_of(view, None, stream)) for slot, view in views.items()}
+                launch([copies.get(slot, 0) for slot in range(len(addresses))], scalars, stream)
+                for slot, view in views.items():
                     low, high = view.span
-                    if operand.role != "input" and high:
-                        self.driver.copy(view.address + low, copy + low, high - low, stream)
+                    if operands[slot].role != "input" and high:
+                        self.driver.copy(view.address + low, copies[slot] + low, high - low, stream)
                 self.wait(stream)
             self.driver.trim(_KEPT_BYTES)
 
@@ -149,26 +150,22 @@ class Gpu(Device):
     @contextmanager
     def _copy_of(self, view: View, like: Any, stream: int) -> Iterator[int]:
         low, high = view.span
-        with self.scratch(high - low + ALIGNMENT, like, stream) as room:
-            start = room + (view.address + low) % ALIGNMENT
+        with self.temporary(U8, (high - low + ALIGNMENT,), like, stream) as room:
+            start = arrays.address_of(room) + (view.address + low) % ALIGNMENT
             if high:
                 self.driver.copy(start, view.address + low, high - low, stream)
             yield start - low
 
     @contextmanager
-    def scratch(self, length: int, like: Any, stream: int) -> Iterator[int]:
+    def temporary(self, dtype: DType, shape: tuple[int, ...], like: Any, stream: int) -> Iterator[Any]:
         """From the allocator of the array `like`, if it has one that we can reach."""
-        if isinstance(like, arrays.Borrowed) and like.view.device == HOST:
-            with super().scratch(length, like, stream) as address:
-                yield address
+        if like is not None and not (type(like) is arrays.Borrowed and like.view.device != HOST):
+            with super().temporary(dtype, shape, like, stream) as array:
+                yield array
             return
-        if like is not None and not isinstance(like, arrays.Borrowed):
-            room = arrays.adapter_of(like).empty(like, DTYPES["u8"], (length,), (1,), stream)
-            yield arrays.view_of(room).address
-            return
-        address = self.driver.allocate(length, stream)
+        address = self.driver.allocate(math.prod(shape) * dtype.size, stream)
         try:
-            yield address
+            yield arrays.Borrowed(View(address, dtype, shape, dense_strides(shape), self.name), None)
         finally:
             self.driver.free(address, stream)
 
@@ -178,13 +175,13 @@ class SimulatedDevice(Device):
 
     launchers = ("plan",)
 
-    def __init__(self, target: str, **options: Any) -> None:
+    def __init__(self, target: str, compute_units: int = 0, **options: Any) -> None:
         # Most programs never simulate, so they need not pay for this import.
         from wavesmith.runtime.drivers.simulated import SimulatedDriver
         from wavesmith.sim import Options
 
         self.target = find_target(target)
-        self.name = f"sim:{self.target.name}"
+        self.name, self.units = f"sim:{self.target.name}", compute_units or self.target.compute_units
         self._driver = SimulatedDriver(self.target, Options(**options))
 
     @property
@@ -192,10 +189,10 @@ class SimulatedDevice(Device):
         """The name and counters of each launch in this thread's latest call."""
         return self._driver.counters
 
-    def by_plan(self, plans: Sequence[BoundPlan], operands: Sequence[Operand]) -> Run:
+    def by_plan(self, plans: Sequence[BoundPlan], operands: Operands) -> Run:
         from wavesmith.sim import Region
 
-        launch = in_order([step for plan in plans for step in plan.steps(self._driver)])
+        launch = Steps(plans, self._driver)
 
         def region(operand: Operand, address: int) -> Region:
             view, role = operand.view, operand.role
@@ -204,7 +201,7 @@ class SimulatedDevice(Device):
             return Region(operand.name, address, view.dtype.size, view.shape, strides, *flags)
 
         def run(addresses: Sequence[int], scalars: Sequence[Any], stream: int) -> None:
-            with self._driver.call(list(map(region, operands, addresses))):
+            with self._driver.call([region(operand, addresses[slot]) for slot, operand in operands.items()]):
                 launch(addresses, scalars, stream)
 
         return run

@@ -17,7 +17,7 @@ from wavesmith.dtypes import BOOL, DTYPES, DType, Kind
 from wavesmith.errors import BundleError, DeviceError, WavesmithError
 from wavesmith.runtime import dlpack
 from wavesmith.runtime.arrays import empty_on_host
-from wavesmith.runtime.invocation import Buffer, Invocation, Operand, Scalar
+from wavesmith.runtime.invocation import Buffer, Invocation, Operands, Scalar
 from wavesmith.runtime.views import HOST, host_bytes
 
 _Type = rt.HalElementType
@@ -87,7 +87,7 @@ class IreeDevice:
             with self._lock:
                 if vmfb not in loaded:
                     module = read_module(self._instance, vmfb, "the module")
-                    providers = weights.providers(invocation.code.module) if weights else []
+                    providers = weights.providers(invocation.module) if weights else []
                     with _explained("load the module"):
                         imports = [rt.create_hal_module(self._instance, self._device)]
                         imports += [rt.create_io_parameters_module(self._instance, *providers)] if providers else []
@@ -98,12 +98,12 @@ class IreeDevice:
         self,
         invocation: Invocation,
         vmfb: bytes,
-        operands: Sequence[Operand],
+        operands: Operands,
         addresses: Sequence[int],
         scalars: Sequence[Any],
     ) -> list[Any]:
         """The function's results, as IREE holds them."""
-        name = invocation.code.variant.function
+        name = invocation.name
         arguments, results = rt.VmVariantList(len(invocation.arguments)), rt.VmVariantList(4)
         to_copy_back = []
         with self._current():
@@ -116,7 +116,8 @@ class IreeDevice:
                     is_copied = operand.view.device == HOST and not self.driver.startswith("local")
                     buffer = self._upload(base, length) if is_copied or not length else self._share(base, length)
                     if is_copied and operand.role != "input":
-                        to_copy_back.append((buffer, argument.lead, base, length))
+                        lead = max(0, operand.view.span[0] - argument.shift)  # bytes that are not the operand's
+                        to_copy_back.append((buffer, lead, base, length))
                     view = rt.HalBufferView(buffer, argument.shape, _element_type(argument.dtype))
                     arguments.push_ref(buffer.ref if argument.is_bare else view.ref)
                 elif not isinstance(argument, Scalar):
@@ -194,7 +195,9 @@ def _abandon_devices() -> None:
 
 def _check_no_state_is_lost(vmfb: bytes, invocation: Invocation) -> None:
     """A program's state is on its device, which a forked child cannot use."""
-    code, prepared = invocation.code, invocation.weights.prepared if invocation.weights else {}
+    prepared = invocation.weights.prepared if invocation.weights else {}
     has_run = any(vmfb in prepared.get(device, ()) for device in _inherited)
-    if has_run and re.search(rb"\.global [a-z ]*mutable @", code.bundle.files.get(code.module.name + PAYLOAD, b"")):
-        raise DeviceError(f"{code.variant.function} keeps state, which a fork does not carry over; load it again here")
+    if has_run and re.search(
+        rb"\.global [a-z ]*mutable @", invocation.bundle.files.get(invocation.module.name + PAYLOAD, b"")
+    ):
+        raise DeviceError(f"{invocation.name} keeps state, which a fork does not carry over; load it again here")

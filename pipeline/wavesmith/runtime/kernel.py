@@ -1,100 +1,97 @@
-"""Call a kernel on arrays. What depends only on the arrays' kinds is worked out once and remembered."""
+"""A kernel that can be called. What depends only on its arguments' kinds is worked out once and remembered."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-from wavesmith.dtypes import DType
+from wavesmith.errors import ArgumentError
 from wavesmith.runtime import arrays
-from wavesmith.runtime.arguments import bind, outputs_of
-from wavesmith.runtime.arrays import ADAPTERS, SCALAR_TYPES
-from wavesmith.runtime.call import BaseCall, Given, describe, views_by_name
-from wavesmith.runtime.devices import device_for
-from wavesmith.runtime.memo import Found, Memo
+from wavesmith.runtime.binding import Bound, Source
+from wavesmith.runtime.call import Call
+from wavesmith.runtime.repeat import Repeat, never, repeat_of
+from wavesmith.runtime.signature import in_order
+from wavesmith.runtime.views import HOST
+from wavesmith.targets import Target, find_target
 
-Layout = tuple[DType, tuple[int, ...], tuple[int, ...]]  # type, shape and strides
+_REMEMBERED = 1024
 
 
-class ArrayKernel:
-    def __init__(self, label: str, names: tuple[str, ...], result_count: int, device: Any = None) -> None:
-        self._label, self._names, self._result_count, self._device = label, names, result_count, device
-        self._input_count = len(names)
-        self._calls: Memo[BaseCall] = Memo()
-        self._results: Memo[tuple[int, list[Layout]]] = Memo()
+def target_named(name: Any) -> Target:
+    if not isinstance(name, str):
+        raise ArgumentError("precompile takes a target's name first, such as 'gfx942', and then the call's arguments")
+    return find_target(name)
+
+
+class Holding:
+    """As a call's device: the call is worked out and left here, for a host that launches it on memory of its own."""
+
+    call: Call
+    values: Sequence[Any]
+
+    def __init__(self, device: Any) -> None:
+        self.device = device
+
+
+class Runnable:
+    """Call it with arrays and scalars, by name or in order. With a Target as its device, it only obtains its code."""
+
+    def __init__(self, source: Source, device: Any = None) -> None:
+        self.source, self._device = source, device
+        self._sizes = [number for number, name in enumerate(source.names) if name in source.sizes]
+        self._calls: dict[Any, tuple[Call, Repeat]] = {}
+        self._latest: Repeat = never
 
     def __repr__(self) -> str:
-        return f"<wavesmith kernel {self._label} of {', '.join(self._names)}>"
+        return f"<wavesmith kernel {self.source.label} of {', '.join(self.source.names)}>"
+
+    def __reduce__(self) -> tuple[type, tuple[Source, Any]]:
+        """A copy remembers nothing: a call holds this process's driver handles."""
+        return Runnable, (self.source, self._device)
 
     def __call__(
         self, /, *args: Any, out: Any = None, device: Any = None, stream: Any = None, launcher: Any = None, **named: Any
     ) -> Any:
-        if named or len(args) != self._input_count:
-            args = bind(self._label, self._names, args, named)
+        count = None
+        if named:
+            count = named.pop("count", None) if self.source.has_count else None
+            args = in_order(self.source.label, self.source.names, args, named)
         if stream is not None:
             stream = arrays.stream_handle(stream)
-        if device is None:
-            device = self._device
-        if out is None:
-            outputs = self._allocate(args, device, stream)
-        elif type(out) in ADAPTERS and self._result_count == 1:
-            outputs = (out,)
-        else:
-            outputs = outputs_of(self._label, out, self._result_count)
-        values, options = args + outputs, (device, launcher)
-        call, operands, addresses, scalars = self._calls.latest(values, options) or self._find(values, options, stream)
-        if call.needs_repacking:
-            self._run_repacked(call, values, operands, options, stream)
-        else:
-            call.run(operands, addresses, scalars, stream)
-        if out is not None:
-            for output in outputs:
-                if adapter := ADAPTERS.get(type(output)):
-                    adapter.note_written(output)
-        return outputs[0] if len(outputs) == 1 else outputs
+        result = self._latest(args, out, count, device, stream, launcher)
+        return self._call(args, out, count, device, stream, launcher) if result is None else result
 
-    def _adopt(self, values: tuple[Any, ...], stream: int | None) -> tuple[Any, ...]:
-        if all(type(value) in ADAPTERS or type(value) in SCALAR_TYPES for value in values):
-            return values
-        return tuple(arrays.adopt((*self._names, *["out"] * (len(values) - self._input_count)), values, stream))
+    def precompile(self, target: str, /, *args: Any, **named: Any) -> None:
+        """Fill the disk cache with what this call would need on `target`. The arrays may be anywhere."""
+        self(*args, **{**named, "device": target_named(target)})
 
-    def _find(self, values: tuple[Any, ...], options: tuple[Any, Any], stream: int | None) -> Found[BaseCall]:
-        """`values` is the inputs, then the outputs."""
-        values, count = self._adopt(values, stream), self._input_count
-        return self._calls.find(values, options, lambda: self._work_out(values[:count], values[count:], *options))
+    def _call(self, args: Sequence[Any], out: Any, count: Any, device: Any, stream: int | None, launcher: Any) -> Any:
+        source, outs = self.source, () if out is None else out if isinstance(out, tuple | list) else (out,)
+        if len(args) != len(source.names):
+            in_order(source.label, source.names, args, {})
+        given, out_count = (*args, *outs, *[count] * (count is not None)), None if out is None else len(outs)
+        values = arrays.adopt((*source.names, *["out"] * len(outs), "count"), given, stream)
+        if isinstance(device, Target):
+            return _obtain_code(Bound(source, values, out_count), device)
+        if isinstance(device, Holding):
+            device.call, device.values = Call(source, values, out_count, device.device, launcher), values
+            return None
+        kinds = tuple(map(arrays.key_of, values))
+        key = device, launcher, type(out), out_count, kinds, *[str(values[number]) for number in self._sizes]
+        if not isinstance(device, Hashable) or not isinstance(launcher, Hashable):
+            raise ArgumentError(f"device= and launcher= take names, not {device!r:.40} and {launcher!r:.40}")
+        if not (found := self._calls.get(key)):
+            call = Call(source, values, out_count, self._device if device is None else device, launcher)
+            if len(self._calls) >= _REMEMBERED:
+                self._calls.clear()
+            is_as_given = all(each is value for each, value in zip(given, values, strict=True))
+            found = self._calls[key] = (
+                call,
+                repeat_of(call, values, out, count, device, launcher) if is_as_given else never,
+            )
+        call, self._latest = found
+        result = found[1](args, out, count, device, stream, launcher)
+        return call.deliver(call.run(values, stream), out, count, stream) if result is None else result
 
-    def _run_repacked(
-        self,
-        call: BaseCall,
-        values: tuple[Any, ...],
-        operands: Sequence[Any],
-        options: tuple[Any, Any],
-        stream: int | None,
-    ) -> None:
-        plain, write_back = call.repack(operands)
-        stand_ins = iter(plain)
-        values = tuple(next(stand_ins) if type(value) in ADAPTERS else value for value in self._adopt(values, stream))
-        call, operands, addresses, scalars = self._find(values, options, stream)
-        call.run(operands, addresses, scalars, stream)
-        write_back()
 
-    def _allocate(self, values: tuple[Any, ...], device: Any, stream: int | None) -> tuple[Any, ...]:
-        found = self._results.latest(values, None)
-        if found is None:
-            values = self._adopt(values, stream)
-            found = self._results.find(values, None, lambda: self._plan_results(values, device))
-        leader, results = found[0]
-        like = values[leader]
-        empty = ADAPTERS[type(like)].empty
-        return tuple([empty(like, dtype, shape, strides, stream) for dtype, shape, strides in results])
-
-    def _plan_results(self, values: Sequence[Any], device: Any) -> tuple[int, list[Layout]]:
-        given = describe(values)
-        results, views = self._result_layouts(given), views_by_name(self._names, given)
-        device_for(device, list(views), list(views.values()))
-        like = arrays.leader([value for value in values if type(value) in ADAPTERS])
-        return next(position for position, value in enumerate(values) if value is like), results
-
-    def _result_layouts(self, given: Sequence[Given]) -> list[Layout]:
-        raise NotImplementedError
-
-    def _work_out(self, values: Sequence[Any], outputs: Sequence[Any], device: Any, launcher: Any) -> BaseCall:
-        raise NotImplementedError
+def _obtain_code(bound: Bound, target: Target) -> None:
+    for position in bound.launches(target, target.compute_units, HOST).staged:
+        bound.copier(target, bound.views[position].dtype)

@@ -1,6 +1,5 @@
 """Open bundles and vmfb files, and hand out their kernels."""
 
-import importlib
 import io
 import os
 import re
@@ -8,13 +7,14 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from wavesmith.bundle import archive, lone_vmfb
-from wavesmith.bundle.declaration import read_declaration
-from wavesmith.bundle.manifest import FAMILIES, FORMAT, VMFB, Bundle, Kernel, Manifest, Module, Variant
+from wavesmith.bundle import archive, lone_vmfb, migration
+from wavesmith.bundle.manifest import VMFB, Bundle, Kernel
 from wavesmith.errors import BundleError, suggest
 from wavesmith.files import user_path
 from wavesmith.runtime import iree_launcher
+from wavesmith.runtime.binding import Bundled
 from wavesmith.runtime.devices import find_device
+from wavesmith.runtime.kernel import Runnable
 from wavesmith.runtime.weights import Parameters, Weights
 
 _TARGET_MARKS = (
@@ -39,25 +39,15 @@ def read_bundle(path: Path) -> Bundle:
 
 
 def _describe_bare(vmfb: bytes, label: str) -> Bundle:
-    """A vmfb from stock IREE says only what its functions take, and what its code is for."""
     functions = iree_launcher.reflect(vmfb, label)
     targets = [name or match[1].decode() for mark, name in _TARGET_MARKS if (match := re.search(mark, vmfb))]
-    modules = tuple(Module(target, target, (), ()) for target in targets or ["cpu"])
-    reason = "wavesmith did not compile it"
-    kernels = tuple(
-        Kernel(
-            name,
-            "program",
-            {"function": name},
-            *read_declaration(name, reflection["iree.abi.declaration"]),
-            tuple(Variant(module.name, name, (), no_plan_reason=reason) for module in modules),
-        )
-        for name, reflection in functions.items()
-        if "iree.abi.declaration" in reflection
-    )
-    if not kernels:
+    declared = {
+        name: each["iree.abi.declaration"] for name, each in functions.items() if "iree.abi.declaration" in each
+    }
+    if not declared:
         raise BundleError(f"{label} declares the signature of none of its functions")
-    return Bundle(Manifest(FORMAT, "unknown", modules, kernels), {module.name + VMFB: vmfb for module in modules})
+    manifest = migration.of_stock_vmfb(declared, targets or ["cpu"])
+    return Bundle(manifest, {module.name + VMFB: vmfb for module in manifest.modules})
 
 
 class UnknownKernel(BundleError, KeyError):
@@ -87,12 +77,7 @@ class Kernels(Mapping[str, Callable[..., Any]]):
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         if name not in self._opened:
-            kernel = self.describe(name)
-            if kernel.family not in FAMILIES:
-                raise BundleError(f"{name} is a {kernel.family!r} kernel, which this wavesmith cannot run; upgrade it")
-            runtime = importlib.import_module(f"wavesmith.runtime.{kernel.family}")
-            weights = [self._weights] if kernel.family == "program" else []
-            self._opened[name] = runtime.open_kernel(self._bundle, kernel, self._device, *weights)
+            self._opened[name] = Runnable(Bundled(self._bundle, self.describe(name), self._weights), self._device)
         return self._opened[name]
 
     def __iter__(self) -> Iterator[str]:

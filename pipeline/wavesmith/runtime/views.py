@@ -8,16 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wavesmith.bundle.formula import ALIGNMENT, Placed
 from wavesmith.dtypes import DTYPES, DType
 
-ALIGNMENT = 64  # IREE assumes this of every binding
 HOST = "cpu"
-
-
-def extent(sizes: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
-    """The lowest and highest element offsets, counted from element 0."""
-    reaches = [(size - 1) * stride for size, stride in zip(sizes, strides, strict=True)]
-    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
 
 
 def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -47,7 +41,7 @@ class View:
     @property
     def span(self) -> tuple[int, int]:
         """The bytes that hold it, counted from `address`."""
-        low, high = extent(self.shape, self.strides)
+        low, high = Placed(self.shape, self.strides).reach
         return (low * self.dtype.size, (high + 1) * self.dtype.size) if self.size else (0, 0)
 
     @property
@@ -62,7 +56,7 @@ class View:
 
     @property
     def is_contiguous(self) -> bool:
-        return not self.size or self.steps == View(0, self.dtype, self.shape, dense_strides(self.shape)).steps
+        return Placed(self.shape, self.strides).is_dense
 
     @property
     def has_gaps(self) -> bool:

@@ -89,7 +89,7 @@ class Weights:
             raise ArgumentError(f"the program loads {key!r} from a parameter file; pass parameters= or --parameters")
         if entry is None:
             raise ArgumentError(f"the parameters lack {key!r}; {suggest(key, self._entries)}"[:300])
-        dtype, shape = DTYPES[parameter.dtype], tuple(map(int, parameter.shape or ()))
+        dtype, shape = DTYPES[parameter.dtype], tuple(n for n in parameter.shape or () if isinstance(n, int))
         has_type = entry.dtype is None or entry.dtype.mlir == dtype.mlir
         if not has_type or entry.shape not in (None, shape) or entry.data.size != math.prod(shape) * dtype.size:
             found = f"{entry.dtype}{list(entry.shape or ())}" if entry.dtype else f"{entry.data.size:,} bytes"

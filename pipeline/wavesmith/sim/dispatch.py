@@ -155,7 +155,7 @@ class Dispatch:
         count = self._setting("user_sgpr_kernarg_preload_length")
         words += self._arguments[4 * first : 4 * (first + count)].view(np.uint32).tolist()
         scalars: dict[int, Lanes] = dict(enumerate(words))
-        if self.target.generation and self.target.generation.major >= 12:
+        if self.target.major >= 12:
             return scalars | {TTMP + 9: ids[0], TTMP + 7: ids[1] | ids[2] << 16, TTMP + 8: rank << 25}
         system = {f"workgroup_id_{axis}": index for axis, index in zip("xyz", ids, strict=True)}
         system["workgroup_info"] = (rank == 0) << 31 | rank << 20 | self.needs.waves

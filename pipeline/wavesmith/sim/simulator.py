@@ -27,7 +27,7 @@ class Simulator:
     """Keeps the kernels that it has decoded. Calls share nothing else, so threads may make them at once."""
 
     def __init__(self, target: Target, options: Options = _DEFAULTS) -> None:
-        if target.generation is None:
+        if not target.generation:
             raise SpecError(f"the simulator runs gfx targets, not {target.name}")
         self.target = target
         self.options = options

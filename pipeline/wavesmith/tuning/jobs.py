@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from wavesmith import cache
 from wavesmith.bundle.manifest import Bundle
 from wavesmith.compiler import iree
 from wavesmith.errors import CompileError, SpecError
-from wavesmith.records import Values
+from wavesmith.jit import cache
+from wavesmith.ops.spaces.problem import Candidate, Problem, ranked, space_of
+from wavesmith.schedules.records import Values
 from wavesmith.targets import Target
-from wavesmith.tuning.problem import Candidate, Problem, ranked, space_of
 
 _refused: dict[str, str] = {}  # why a candidate does not compile, by its name in the cache
 

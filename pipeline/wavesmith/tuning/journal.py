@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from wavesmith.files import FileKind, head
-from wavesmith.records import Record
+from wavesmith.schedules.records import Record
 
 _START = b'\n{"key":'
 PROGRESS = FileKind("the notes of a tuning run", lambda path: _START.startswith(head(path, len(_START))), True)

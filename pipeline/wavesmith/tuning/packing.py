@@ -8,14 +8,14 @@ import msgspec
 from msgspec import structs
 
 from wavesmith.bundle import archive
-from wavesmith.bundle.manifest import Bundle, merge
+from wavesmith.bundle.manifest import Bundle, in_module, merge
 from wavesmith.errors import BundleError, CompileError
 from wavesmith.files import replacing
-from wavesmith.records import Values
+from wavesmith.ops.spaces.problem import Candidate, Problem, show
 from wavesmith.runtime.loading import read_bundle
+from wavesmith.schedules.records import Values
 from wavesmith.targets import find_target
 from wavesmith.tuning.jobs import Job
-from wavesmith.tuning.problem import Candidate, Problem, show
 from wavesmith.tuning.search import Settings
 
 FORMAT = 1
@@ -37,11 +37,10 @@ class _Index(msgspec.Struct):
 
 def _renamed(bundle: Bundle, name: str) -> Bundle:
     (module,), (kernel,) = bundle.manifest.modules, bundle.manifest.kernels
-    variants = tuple(structs.replace(variant, module=name) for variant in kernel.variants)
     manifest = structs.replace(
         bundle.manifest,
         modules=(structs.replace(module, name=name),),
-        kernels=(structs.replace(kernel, name=name, variants=variants),),
+        kernels=(in_module(structs.replace(kernel, name=name), name),),
     )
     return Bundle(manifest, {name + file.removeprefix(module.name): data for file, data in bundle.files.items()})
 

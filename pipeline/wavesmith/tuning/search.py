@@ -9,12 +9,12 @@ from typing import Any
 
 from wavesmith.bundle.manifest import Bundle
 from wavesmith.errors import WavesmithError
-from wavesmith.records import Record
+from wavesmith.ops.spaces.problem import show, space_of
+from wavesmith.schedules.records import Record
 from wavesmith.tuning import noise
 from wavesmith.tuning.isolation import OPENING_SECONDS, Child, Hung
 from wavesmith.tuning.jobs import Job
 from wavesmith.tuning.journal import Journal, Note, key_of
-from wavesmith.tuning.problem import show, space_of
 from wavesmith.tuning.trials import DeviceFacts
 
 MOST_CANDIDATES = 32  # unless the user says otherwise

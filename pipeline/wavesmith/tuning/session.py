@@ -7,7 +7,7 @@ from typing import Protocol
 
 from wavesmith import forks
 from wavesmith.errors import DeviceError, SpecError, WavesmithError
-from wavesmith.records import Record
+from wavesmith.schedules.records import Record
 from wavesmith.targets import Target, find_target
 from wavesmith.tuning.isolation import OPENING_SECONDS, Child
 from wavesmith.tuning.jobs import Job

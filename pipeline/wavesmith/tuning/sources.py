@@ -5,18 +5,18 @@ from pathlib import Path
 
 from msgspec import structs
 
-from wavesmith.bundle.gemm import Size
+from wavesmith.bundle.conventions.matrix import Size
 from wavesmith.dtypes import DTYPES
 from wavesmith.errors import SpecError, counted
-from wavesmith.kernel_list import Entry
+from wavesmith.ops.gemm import tuning as gemm
 from wavesmith.ops.gemm.spec import Spec
+from wavesmith.ops.kernel_list import Entry
+from wavesmith.ops.spaces.problem import Problem, Sizes, Untunable, space_of
 from wavesmith.schedules import Overrides
 from wavesmith.targets import Target
 from wavesmith.tuning.journal import key_of
 from wavesmith.tuning.logs import read_log
 from wavesmith.tuning.logs.shapes import MX, Operands, Shape, Tally
-from wavesmith.tuning.problem import Problem, Sizes, Untunable, space_of
-from wavesmith.tuning.spaces import gemm
 
 Say = Callable[[str], None]
 

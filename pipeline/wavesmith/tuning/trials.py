@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from wavesmith.bundle.manifest import Bundle
 from wavesmith.errors import CompileError
-from wavesmith.records import Values
+from wavesmith.ops.spaces.places import Place, Work, place_for
+from wavesmith.ops.spaces.problem import Problem, Workload, space_of
 from wavesmith.runtime.devices import Device, Gpu, SimulatedDevice, find_device, gpus
-from wavesmith.tuning.places import Place, Work, place_for
-from wavesmith.tuning.problem import Problem, Workload, space_of
+from wavesmith.schedules.records import Values
 
 _MOST_CALLS = 40  # in one sample
 

@@ -1,17 +1,18 @@
 """Recognise a dispatch that is one matrix product and whatever elementwise work follows it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from wavesmith.codegen import values
+from wavesmith.codegen.lanes import Step, Value
 from wavesmith.compiler import ir
 from wavesmith.compiler.corrections import WIDENINGS, is_plain_product
-from wavesmith.compiler.dispatches.lanes import Value
 from wavesmith.compiler.dispatches.replay import Indices, Replay, indices_at, producer_of
-from wavesmith.compiler.dispatches.source import BY_MLIR_NAME, Dispatch, LeftToIree, Prologue, Window
+from wavesmith.compiler.dispatches.source import BY_MLIR_NAME, Dispatch, LeftToIree, Prologue, ViewPrologue, Window
 from wavesmith.compiler.ir import element_of
-from wavesmith.dtypes import F32, DType, Kind
+from wavesmith.dtypes import F32, DType
 
 SUM = "%sum"
 
@@ -80,14 +81,26 @@ def find(dispatch: Dispatch) -> Any:
     return reductions[0] if len(reductions) == 1 and is_plain_product(reductions[0]) else None
 
 
+def computes(op: Any, multiply_add: Callable[[Sequence[values.Value], values.Value], values.Value]) -> bool:
+    """Whether a reduction's body does just that with its inputs' elements and the sum so far."""
+    body = values.Body()
+    given = [values.Value(body, f"%given{n}", element_of(each)) for n, each in enumerate(op.operands)]
+    total, declared = multiply_add(given[:-1], given[-1]), ", ".join(f"{each.name}: {each.type}" for each in given)
+    ending = f"func.return {total.name} : {total.type}"
+    model = ir.parse("\n".join([f"func.func @model({declared}) -> {total.type} {{", *body.lines, ending, "}"]))
+    wanted, found = (ir.computation(ir.children(each)[-1].operands[0]) for each in (model, op))
+    return bool(wanted == found)
+
+
 class Contraction:
     """Its loops are sorted into M, N, K and batches, with N along the result's rows where that can be.
 
-    `lines` compute `result` from SUM, an `%elementN` for each of `operands`, and a `%loopN` for each loop.
+    `steps` compute `result` from SUM, an `%elementN` for each of `operands`, and a `%loopN` for each loop.
+    Inputs after two factors are their scales. With one input, it only adds up, and its loops are a batch, M, N and K.
     """
 
-    def __init__(self, dispatch: Dispatch, op: Any) -> None:
-        self.prologue, self._op = Prologue(), op
+    def __init__(self, dispatch: Dispatch, op: Any, prologue: Prologue) -> None:
+        self.prologue, self._op = prologue, op
         axes = ir.loops_of(op) or []
         if not all(isinstance(loop, int) for each in axes for loop in each):
             raise LeftToIree("it is a convolution")
@@ -96,20 +109,25 @@ class Contraction:
             for loop, size in zip(loops, self.prologue.shape(operand), strict=True):
                 found[loop] = size if loop not in found or size.constant is not None else found[loop]
         self.sizes = [found[loop] for loop in range(ir.loop_count(op))]
-        zero = self.prologue.block.number(0)
-        self.loops = [zero if size.constant == 1 else Value(f"%loop{n}") for n, size in enumerate(self.sizes)]
-        factors = [self._factor(op.operands[side], axes[side], may_narrow=True) for side in (0, 1)]
+        # The caller of a kernel on views has already chosen what is M, even where it is 1.
+        zero = None if isinstance(prologue, ViewPrologue) else self.prologue.block.number(0)
+        self.loops = [zero if zero and size.constant == 1 else Value(f"%loop{n}") for n, size in enumerate(self.sizes)]
+
+        factors = [self._factor(*each, may_narrow=True) for each in zip(op.operands[:-1], axes, strict=False)]
+        self.scales, factors = [each.array for each in factors[2:]], (factors * 2)[:2]
         if factors[0].dtype is not factors[1].dtype and not all(each.dtype.is_fp8 for each in factors):
             factors = [self._factor(op.operands[side], axes[side], may_narrow=False) for side in (0, 1)]
             factors = list(map(self._widened, factors, op.operands, axes))
-        self._follow(dispatch, "f32" if factors[0].dtype.kind == Kind.FLOAT else "i32")
+        self._follow(dispatch, "i32" if element_of(op.result)[0] == "i" else "f32")
 
         moving = [loop for loop, index in enumerate(self.loops) if index.constant is None]
-        parallel = [loop for loop in moving if loop in axes[2]]
+        parallel = [loop for loop in moving if loop in axes[-1]]
         sides = [[loop for loop in parallel if loop not in axes[1 - side] and loop in axes[side]] for side in (0, 1)]
+        if len(op.operands) == 2:
+            sides = [parallel[-2:-1], parallel[-1:]]
         if not all(sides):
             raise LeftToIree("it multiplies by a vector")
-        if any(self.out.strides[loop].constant == 1 for loop in sides[0]):
+        if zero and any(self.out.strides[loop].constant == 1 for loop in sides[0]):
             factors.reverse()
             sides.reverse()
         self.a, self.b = factors
@@ -148,8 +166,8 @@ class Contraction:
         if wanted not in (("f32", "f16", "bf16") if sum_type == "f32" else ("i32",)):
             raise LeftToIree(f"it adds up in {wanted}")
         total = Value(SUM, sum_type)
-        if not _is_zero(op.operands[2]):
-            start = follower.element(op.operands[2], indices)
+        if not _is_zero(op.operands[-1]):
+            start = follower.element(op.operands[-1], indices)
             start = (
                 start if wanted == sum_type else block.write(f"arith.extf {start} : {wanted} to f32", "f32", [start])
             )
@@ -163,8 +181,13 @@ class Contraction:
         follower.store_all(dispatch, stored)
         if follower.result is None:
             raise LeftToIree("it rearranges the product before it stores it")
-        (self.out, self.result), self.operands, self.lines = follower.result, follower.arrays, block.lines()
-        self.needs_place = any(re.search(r"%loop\d", line) for line in self.lines)
+        (self.out, self.result), self.operands, self.steps = follower.result, follower.arrays, list[Step]()
+        needed = {self.result.name}
+        for step in reversed(block.steps()):  # most only find places in arrays, which the tile program does itself
+            if not step.name or step.name in needed:
+                self.steps.insert(0, step)
+                needed.update(re.findall(r"%\w+", step.text))
+        self.needs_place = any(name.startswith("%loop") for name in needed)
 
     def _indices_into(self, tensor: Any, indices: Indices) -> Indices | None:
         """Those of the one element of a follower's result that the product's element at `indices` goes into."""

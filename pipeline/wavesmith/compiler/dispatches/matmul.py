@@ -1,77 +1,38 @@
-"""Give a dispatch that multiplies matrices to the GEMM family's tile program."""
+"""Write the kernel of a dispatch that multiplies matrices, from what its linalg says. Ours and users' go this way."""
 
 import copy
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
-from wavesmith.bundle.gemm import ANY_LAYOUT, Facts, Size, best_fit
-from wavesmith.compiler.dispatches import lanes
-from wavesmith.compiler.dispatches.computed_feed import ComputedFeed, TransposingComputedFeed
+from wavesmith.bundle.conventions.matrix import ANY_LAYOUT, REACH
+from wavesmith.codegen import lanes
+from wavesmith.codegen.emitter import GLOBAL, Emitter, both, divide, widen, words
+from wavesmith.codegen.expression.conversions import storage_type
+from wavesmith.codegen.interface import GLOBAL_MEMORY
+from wavesmith.codegen.tiles import finish
+from wavesmith.codegen.tiles.computed_feed import ComputedFeed, TransposingComputedFeed
+from wavesmith.codegen.tiles.cpu_program import CpuProgram
+from wavesmith.codegen.tiles.feeds import Feed
+from wavesmith.codegen.tiles.product import CHUNK, Epilogue, Matrix, Product
+from wavesmith.codegen.tiles.promises import tile_promises
+from wavesmith.codegen.tiles.schedule import Schedule
+from wavesmith.codegen.tiles.tile_program import TileProgram, batch_number
+from wavesmith.codegen.tiles.tiling import Tiling
+from wavesmith.codegen.tiles.wide_stores import TradingTileProgram
+from wavesmith.codegen.values import Value
 from wavesmith.compiler.dispatches.contraction import SUM, Array, Contraction, Factor
 from wavesmith.compiler.dispatches.replay import Replay
-from wavesmith.compiler.dispatches.source import Dispatch, LeftToIree
-from wavesmith.compiler.dispatches.wide_stores import TradingTileProgram
-from wavesmith.errors import SpecError
+from wavesmith.compiler.dispatches.source import LeftToIree
+from wavesmith.dtypes import DType
 from wavesmith.isa.summary import CodeSummary
-from wavesmith.ops.expression.conversions import storage_type
-from wavesmith.ops.expression.values import Value
-from wavesmith.ops.gemm.emitter import GLOBAL, Emitter, both, divide, widen, words
-from wavesmith.ops.gemm.feeds import Feed
-from wavesmith.ops.gemm.instructions import instructions_for
-from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix
-from wavesmith.ops.gemm.scheduled import lighter_tiling, tile_promises
-from wavesmith.ops.gemm.spec import Spec
-from wavesmith.ops.gemm.table import GemmTable
-from wavesmith.ops.gemm.tile_program import TileProgram, batch_number
-from wavesmith.ops.gemm.tiling import Tiling
-from wavesmith.ops.gemm.variants import Variant, variant_of
-from wavesmith.ops.templates import render
 from wavesmith.targets import Target
 
-USUAL_SIZE = 4096  # one tile serves every call, and is chosen as if each dynamic M, N or K were this
-_USUAL_BATCHES = 8
-_MOST_BATCHES = 2**16 - 1  # the second side of a grid
-_REACH = 2**31 - 2**13  # bytes that a lane's offset can span inside a tile
 
-
-@dataclass(frozen=True)
-class Work:
-    """What a matmul dispatch does, whatever its schedule."""
-
-    spec: Spec  # the factors' types
-    layout: str
-    shape: tuple[int | None, int | None, int | None, int | None]  # batches, M, N and K
-
-    @property
-    def fixed(self) -> tuple[int, int, int]:
-        _, m, n, k = self.shape
-        return m or 0, n or 0, k or 0
-
-    @property
-    def usual_size(self) -> Size:
-        m, n, k = (size or USUAL_SIZE for size in self.fixed)
-        return Size(m, n, k, self.shape[0] or _USUAL_BATCHES)
-
-
-def describe(dispatch: Dispatch, op: Any, target: Target) -> Work:
-    """Raises LeftToIree if the tile program cannot take it."""
-    product = Contraction(dispatch, op)
-    if target.driver == "cpu":
-        raise LeftToIree("it multiplies matrices on the CPU")
-    batches = product.prologue.block.product([product.sizes[loop] for loop in product.batches]).constant
-    if (batches or 0) > _MOST_BATCHES:
-        raise LeftToIree(f"it has more than {_MOST_BATCHES:,} batches")
-    shape = batches, product.sizes[product.m].constant, product.sizes[product.n].constant, product.k_size.constant
+def layout_of(product: Contraction) -> str:
     layout = _letter(product, product.a, product.m, "nt") + _letter(product, product.b, product.n, "tn")
-    try:
-        spec = Spec("matmul", product.a.dtype, product.b.dtype)
-        instructions_for(spec.product(Facts(ANY_LAYOUT)), target)
-    except SpecError as error:
-        raise LeftToIree(str(error)) from None
-    return Work(spec, ANY_LAYOUT if "?" in layout else layout, shape)
+    return ANY_LAYOUT if "?" in layout else layout
 
 
 def _letter(product: Contraction, factor: Factor, outer: int, letters: str) -> str:
@@ -85,84 +46,82 @@ def _letter(product: Contraction, factor: Factor, outer: int, letters: str) -> s
     return letters[along_outer and not (product.sizes[outer].constant or 1) % per_chunk]
 
 
-def schedule_tiles(dispatch: Dispatch, op: Any, work: Work, target: Target, table: GemmTable) -> "Tiles":
-    if table.chosen.get("split_k", 1) != 1:
-        raise SpecError(f"split_k must be 1 for {dispatch.name}: a program's dispatch is one launch")
-    (m, n, k), type_name = work.fixed, work.spec.type_name
-    # An entry that splits K was not tuned for one launch. A record's tile may give way to a heavy epilogue.
-    exact = {sizes: each for sizes, each in table.exact(type_name, work.layout).items() if each.split_k == 1}
-    sizes = next((each for each in ((m, n, k), (0, n, k)) if each in exact), None)
-    is_recorded = sizes in replace(table, shapes=()).exact(type_name, work.layout)
-    is_chosen = table.is_shaped_by_user or (sizes is not None and not is_recorded)
-    variants, problems = [], []
-    for each in [exact[sizes]] if sizes else table.all_tiles(type_name, work.layout):
-        try:
-            variants.append(variant_of(work.spec, target, replace(each, split_k=1), work.layout, work.fixed, is_chosen))
-        except SpecError as problem:  # the user's numbers may suit only some of the tiles
-            problems.append(problem)
-    if not variants:
-        raise SpecError(f"{dispatch.name}: {problems[0]}")
-    best = variants[best_fit([each.facts for each in variants], work.usual_size, target.compute_units)]
-    return Tiles(dispatch, op, Tiling(best.schedule, work.spec.product(best.facts), target), best)
+class ProductKernel:
+    """One of the `write` methods gives it its lines."""
 
-
-@dataclass(frozen=True)
-class Tiles:
-    """A matmul dispatch, and the numbers chosen for it."""
-
-    dispatch: Dispatch
-    op: Any
-    tiling: Tiling
-    variant: Variant
-
-    def numbers(self) -> dict[str, int | bool | str]:
-        return self.tiling.schedule.numbers()
-
-    def lighter(self) -> "Tiles":
-        return replace(self, tiling=lighter_tiling(self.tiling, self.variant.is_chosen))
-
-    def script_parameters(self, target: Target) -> dict[str, str]:
-        return self.dispatch.script_parameters(target, self.tiling.threads, self._kernel.text)
-
-    def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
-        kernel = self._kernel
-        return tile_promises(code, self.tiling if kernel.has_wide_loads else kernel.gathering, kernel.code)
-
-    @cached_property
-    def _kernel(self) -> "_Kernel":
-        return _Kernel(Contraction(self.dispatch, self.op), self.tiling, self.variant.facts.alignment)
-
-
-class _Kernel:
-    def __init__(self, product: Contraction, tiling: Tiling, alignment: int) -> None:
-        self._product, self._tiling, self._alignment = product, tiling, alignment
-        code = self.code = Emitter(target=tiling.target)
-        batches = product.prologue.block.product([product.sizes[loop] for loop in product.batches])
-        sizes = product.sizes[product.m], product.sizes[product.n], product.k_size, batches
-        program = TradingTileProgram(code, tiling, *(code.number(self._number(size, "i32")) for size in sizes))
+    def __init__(self, product: Contraction, target: Target) -> None:
+        self._product, self._promised = product, list[Tiling]()
+        code = self.code = Emitter(target=target)
         self._batch, rest = {}, batch_number(code)
         for loop in reversed(product.batches):
             size = code.number(self._number(product.sizes[loop], "i32")).apply("arith.maxui", 1)
             rest, self._batch[loop] = divide(rest, size) if loop != product.batches[0] else (rest, rest)
+        *self._operands, self._out = (
+            self._matrix(each, product.m, product.n) for each in (*product.operands, product.out)
+        )
+        batches = product.prologue.block.product([product.sizes[loop] for loop in product.batches])
+        sizes = product.sizes[product.m], product.sizes[product.n], product.k_size, batches
+        self._sizes = [code.number(self._number(size, "i32")) for size in sizes]
 
-        a, b = self._matrix(product.a.array, product.m, product.k), self._matrix(product.b.array, product.n, product.k)
-        *operands, out = (self._matrix(each, product.m, product.n) for each in (*product.operands, product.out))
-        is_regular = not tiling.target.needs_aligned_vectors and out.column_stride == 1
-        is_regular &= all(each.column_stride in (0, 1) for each in operands)
-        epilogue = Epilogue(operands, out, self._follow, is_regular, product.needs_place)
+    @property
+    def lines(self) -> list[str]:
+        return [*self._product.prologue.block.lines(), *self.code.lines]
 
-        # Where the sizes of a call decide whether 16-byte loads will do, the kernel holds both loops, in the same LDS.
-        is_wide = tiling.product.is_regular and both(self._takes_wide_loads(False), self._takes_wide_loads(True))
-        self.gathering = replace(tiling, product=replace(tiling.product, is_regular=False))
-        self.has_wide_loads = is_wide is not False and any(each.tensor is None for each in (product.a, product.b))
-        narrow = copy.copy(program)
-        narrow.tiling = self.gathering
+    def broken_promises(self, code: CodeSummary) -> Iterator[str]:
+        for tiling in self._promised:
+            yield from tile_promises(code, tiling, self.code)
+
+    def _epilogue(self, is_regular: bool) -> Epilogue:
+        return Epilogue(self._operands, self._out, self._follow, is_regular, self._product.needs_place)
+
+    def _factors(self, kind: Product) -> tuple[Matrix, Matrix, list[Matrix]]:
+        product, sides = self._product, (self._product.m, self._product.n)
+        pairs = zip((product.a, product.b), sides, (kind.a, kind.b), strict=True)
+        a, b = (
+            self._matrix(factor.array, side, product.k, None if factor.tensor else own.dtype)
+            for factor, side, own in pairs
+        )
+        return (
+            a,
+            b,
+            [self._matrix(scale, side, product.k_loops[0]) for scale, side in zip(product.scales, sides, strict=False)],
+        )
+
+    def write_tiles(self, tiling: Tiling, has_plain_results: bool) -> None:
+        """For calls whose views are known to suit the tiling."""
+        a, b, scales = self._factors(tiling.product)
+        TileProgram(self.code, tiling, *self._sizes).write(a, b, self._epilogue(has_plain_results), scales)
+        self._promised.append(tiling)
+
+    def write_for_cpu(self, schedule: Schedule, kind: Product, has_plain_results: bool) -> None:
+        a, b, scales = self._factors(kind)
+        CpuProgram(self.code, schedule, kind, *self._sizes).write(a, b, self._epilogue(has_plain_results), scales)
+
+    def write_sum_of_parts(self, has_plain_results: bool) -> None:
+        product, (m, n, parts, batches) = self._product, self._sizes
+        partial_sums = self._matrix(product.a.array, product.m, product.n)
+        part_size = self.code.number(self._number(product.a.array.strides[product.k]), "i64")
+        finish.write_finish(
+            self.code, partial_sums, part_size, parts, (m, n, batches), self._epilogue(has_plain_results)
+        )
+
+    def write_for_any_call(self, tiling: Tiling, alignment: int) -> None:
+        """Where the sizes of a call decide whether 16-byte loads will do, it holds both loops, in the same LDS."""
+        product, (a, b, _) = self._product, self._factors(tiling.product)
+        is_regular = not tiling.target.needs_aligned_vectors and self._out.column_stride == 1
+        epilogue = self._epilogue(is_regular and all(each.column_stride in (0, 1) for each in self._operands))
+        takes = partial(self._takes_wide_loads, tiling, alignment)
+        is_wide = tiling.product.is_regular and both(takes(False), takes(True))
+        wide = TradingTileProgram(self.code, tiling, *self._sizes)
+        narrow = copy.copy(wide)
+        narrow.tiling = replace(tiling, product=replace(tiling.product, is_regular=False))
+        has_wide_loads = is_wide is not False and any(each.tensor is None for each in (product.a, product.b))
+        self._promised.append(tiling if has_wide_loads else narrow.tiling)
 
         def write(each: TileProgram) -> None:
             each.write_from([self._feed(each, a, False), self._feed(each, b, True)], epilogue)
 
-        code.when(is_wide, partial(write, program), partial(write, narrow))
-        self.text = render("program/tiles.mlir", lines=[*product.prologue.block.lines(), *code.lines])
+        self.code.when(is_wide, partial(write, wide), partial(write, narrow))
 
     def _number(self, value: lanes.Value, mlir_type: str = "i64") -> Value | int:
         return (
@@ -171,16 +130,23 @@ class _Kernel:
             else value.constant
         )
 
-    def _matrix(self, array: Array, rows: int, columns: int) -> Matrix:
-        code, window, flat = self.code, array.window, array.window.memory
-        base = f"memref<{window.dtype.mlir}, #hal.descriptor_type<storage_buffer>>"
-        parts = f"%parts_{len(code.lines)}"
-        code.effect(f"{parts}:4 = memref.extract_strided_metadata {flat} : {flat.type} -> {base}, index, index, index")
+    def _matrix(self, array: Array, rows: int, columns: int, dtype: DType | None = None) -> Matrix:
+        """`dtype` is what the array's elements stand for, if they are only its bits."""
+        code, window, memory = self.code, array.window, array.window.memory
+        base, parts, count = (
+            f"memref<{window.dtype.mlir}, {GLOBAL_MEMORY}>",
+            f"%parts_{len(code.lines)}",
+            1 + 2 * window.rank,
+        )
+        types = f"{memory.type} -> {base}{', index' * count}"
+        code.effect(f"{parts}:{1 + count} = memref.extract_strided_metadata {memory} : {types}")
         first = Value(code, f"{parts}#1", "index").to("index_cast", "i64") + self._number(array.offset)
         for loop, index in self._batch.items():
             first += widen(index) * self._number(array.strides[loop])
         pointer = code.advance(code.pointer_to(Value(code, f"{parts}#0", base), GLOBAL), first * window.dtype.size)
-        return Matrix(pointer, window.dtype, self._number(array.strides[rows]), self._number(array.strides[columns]))
+        return Matrix(
+            pointer, dtype or window.dtype, self._number(array.strides[rows]), self._number(array.strides[columns])
+        )
 
     def _feed(self, program: TileProgram, matrix: Matrix, is_b: bool) -> Feed:
         product, tiling = self._product, program.tiling
@@ -210,23 +176,21 @@ class _Kernel:
         self.code.lines += block.lines()
         return Value(self.code, bits.name, words(CHUNK))
 
-    def _takes_wide_loads(self, is_b: bool) -> Value | bool:
-        product, tiling = self._product, self._tiling
+    def _takes_wide_loads(self, tiling: Tiling, alignment: int, is_b: bool) -> Value | bool:
+        product = self._product
         own, outer = (product.b, product.n) if is_b else (product.a, product.m)
         if own.tensor is not None:
             return True
         array = own.array
         factor, size = tiling.factors[is_b], array.window.dtype.size
         leading, lines = (outer, tiling.tile[is_b]) if factor.along_k else (product.k, tiling.depth)
-        fits = both(
-            array.window.alignment >= self._alignment, self._number(array.strides[leading]) < _REACH // size // lines
-        )
+        fits = both(array.window.alignment >= alignment, self._number(array.strides[leading]) < REACH // size // lines)
         multiples = [array.offset, *(array.strides[loop] for loop in (leading, *product.batches))]
         if not factor.along_k:  # the load at a ragged edge moves back, so there must be a whole one
             fits = both(fits, self._number(product.sizes[outer]) > CHUNK // size - 1)
             multiples.append(product.sizes[outer])
-        for number in map(self._number, multiples if self._alignment > size else ()):
-            rest = number & (self._alignment // size - 1)
+        for number in map(self._number, multiples if alignment > size else ()):
+            rest = number & (alignment // size - 1)
             fits = both(fits, rest == 0 if isinstance(rest, int) else rest.equals(0))
         return fits
 
@@ -239,9 +203,12 @@ class _Kernel:
         if product.needs_place:
             places = {**self._batch, product.m: elements[-2], product.n: elements[-1]}
             names |= {f"%loop{loop}": index.to("index_castui", "index").name for loop, index in places.items()}
-        suffix = f"_{len(code.lines)}"
-        names |= {name: name + suffix for line in product.lines for name in re.findall(r"^%\w+", line)}
-        code.lines += [re.sub(r"%\w+", lambda found: names.get(found[0], found[0]), line) for line in product.lines]
+        for step in product.steps:
+            text = re.sub(r"%\w+", lambda found: names.get(found[0], found[0]), step.text)
+            if not step.name:
+                code.effect(text)
+            else:
+                names[step.name] = (code.fresh if step.is_load else code.emit)(text, step.type).name
         result = Value(code, names.get(product.result.name, product.result.name), product.result.type)
         return _as(result, storage_type(product.out.window.dtype))
 

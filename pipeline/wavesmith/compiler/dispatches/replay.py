@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from wavesmith.bundle.manifest import Access
+from wavesmith.bundle.conventions.broadcast import Access
+from wavesmith.codegen.lanes import Block, Value
 from wavesmith.compiler import ir
-from wavesmith.compiler.dispatches.lanes import Block, Value
 from wavesmith.compiler.dispatches.source import (
     LOAD,
+    VIEW_LOAD,
     Dispatch,
     LeftToIree,
     Prologue,
@@ -65,7 +66,7 @@ class Replay:
                 raise LeftToIree("it rearranges the product before it stores it")
             return value
         op, block = tensor.owner, self.block
-        if op.name == LOAD:
+        if op.name in (LOAD, VIEW_LOAD):
             return self._load(self.prologue.window(op), indices, once)
         if op.name.startswith("linalg."):
             return self._structured(op, tensor.result_number, indices, once)

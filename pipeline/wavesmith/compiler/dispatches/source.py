@@ -1,18 +1,17 @@
 """One dispatch as IREE formed it: its scalars, the shapes of its tensors, and the memory behind them."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from wavesmith.codegen.lanes import Block, Value
 from wavesmith.compiler import ir
-from wavesmith.compiler.dispatches.lanes import Block, Value
 from wavesmith.compiler.ir import element_of
 from wavesmith.dtypes import DTYPES, DType
-from wavesmith.targets import Target
 
 LOAD, STORE = "iree_tensor_ext.dispatch.tensor.load", "iree_tensor_ext.dispatch.tensor.store"
+VIEW_LOAD, VIEW_STORE = "iree_codegen.load_from_buffer", "iree_codegen.store_to_buffer"
 BY_MLIR_NAME = {dtype.mlir: dtype for dtype in reversed(DTYPES.values())}
 
 
@@ -24,16 +23,15 @@ class LeftToIree(Exception):
 class Dispatch:
     function: ir.Operation
     root: ir.Operation  # keeps the function alive
-    as_scripts_see_it: str  # its module, once IREE has prepared it for the target
+    as_scripts_see_it: str = ""  # its module, once IREE has prepared it for the target
 
     @property
     def name(self) -> str:
         return ir.symbol(self.function)
 
-    def script_parameters(self, target: Target, threads: int, kernel: str) -> dict[str, str]:
+    def script_parameters(self, threads: int, kernel: str) -> dict[str, str]:
         """For transforms/program.mlir."""
-        launch = {"WAVE": str(target.wave_size), "THREADS": str(threads)}
-        return launch | {"DISPATCH": self.as_scripts_see_it, "KERNEL": kernel}
+        return {"THREADS": str(threads), "DISPATCH": self.as_scripts_see_it, "KERNEL": kernel}
 
     @cached_property
     def ops(self) -> list[ir.Operation]:
@@ -41,7 +39,7 @@ class Dispatch:
 
     @cached_property
     def stores(self) -> list[ir.Operation]:
-        return [op for op in self.ops if op.name == STORE]
+        return [op for op in self.ops if op.name in (STORE, VIEW_STORE)]
 
 
 @dataclass(frozen=True)
@@ -56,21 +54,24 @@ class Window:
     is_dense: bool
     is_whole: bool
     alignment: int  # of the memory, in bytes
+    rank: int = 1  # of the memory
 
 
 def is_tensor(value: Any) -> bool:
-    return str(value.type).startswith("tensor<")
+    return isinstance(value.type, ir.bindings().RankedTensorType)
 
 
 def groups_of(reshape: ir.Operation) -> list[list[int]]:
     return [[axis.value for axis in group] for group in reshape.attributes["reassociation"]]
 
 
-def copy_of(op: ir.Operation, operands: Sequence[str], operand_types: Sequence[str], types: Sequence[str]) -> str:
+def copy_of(
+    op: ir.Operation, operands: Sequence[str], operand_types: Sequence[str], types: Sequence[str], **changed: str
+) -> str:
     """The op's text, for other operands and types."""
-    text = op.get_asm(print_generic_op_form=True, use_local_scope=True)
-    (attributes,) = re.findall(r'"\([^)]*\)(.*) : \(.*\) -> ', text)
-    return f'"{op.name}"({", ".join(operands)}){attributes} : ({", ".join(operand_types)}) -> ({", ".join(types)})'
+    attributes = {name: str(op.attributes[name]) for name in op.attributes} | changed
+    listed = ", ".join(f'"{name}" = {value}' for name, value in attributes.items())
+    return f'"{op.name}"({", ".join(operands)}) {{{listed}}} : ({", ".join(operand_types)}) -> ({", ".join(types)})'
 
 
 class Prologue:
@@ -117,6 +118,8 @@ class Prologue:
         elif op.name in (LOAD, "tensor.extract_slice"):
             _, whole, _, kept = self.slice(op, tensor)
             sizes = [whole[axis] for axis in kept]
+        elif op.name == VIEW_LOAD:
+            sizes = list(self.window(op).sizes)
         elif op.name == "tensor.expand_shape":
             sizes = self.mixed(op.attributes["static_output_shape"], list(op.operands)[1:])
         elif op.name == "tensor.collapse_shape":
@@ -150,13 +153,12 @@ class Prologue:
     def _window(self, transfer: Any) -> Window:
         part, binding = (transfer.result, transfer.operands[0]) if transfer.results else transfer.operands[:2]
         element, block = element_of(part), self.block
-        found = re.search(r":tensor<((?:[\d?]+x)*)\w+>>$", str(binding.type))
+        bound = ir.bound_type(binding)
         if element not in BY_MLIR_NAME or element == "i1":
             raise LeftToIree(f"it works on {element}")
-        if not found:
+        if bound.encoding is not None:
             raise LeftToIree("its arrays have an encoding")
-        static = [ir.DYNAMIC if size == "?" else int(size) for size in found[1].split("x")[:-1]]
-        whole = self.mixed(static, ir.segments(transfer)[-4])
+        whole = self.mixed(bound.shape, ir.segments(transfer)[-4])
         offsets, sizes, steps, kept = self.slice(transfer, part)
         strides = [block.multiply(block.product(whole[axis + 1 :]), step) for axis, step in enumerate(steps)]
         is_dense = sizes[1:] == whole[1:] and all(step.constant == 1 for step in steps)
@@ -177,6 +179,52 @@ class Prologue:
         """The binding again, as flat memory."""
         offset = [self.scalar(each) for each in ir.segments(subspan)[0]] or [self.block.number(0)]
         flat = f"memref<?x{element}, strided<[1], offset: ?>, #hal.descriptor_type<storage_buffer>>"
-        text = copy_of(subspan.operation, [str(offset[0]), str(length)], ["index", "index"], [flat])
-        memory = self.block.write(re.sub(r"(operandSegmentSizes = array<i32:)[^>]*", r"\1 1, 1", text), flat)
+        text = copy_of(
+            subspan.operation,
+            [str(offset[0]), str(length)],
+            ["index", "index"],
+            [flat],
+            operandSegmentSizes="array<i32: 1, 1>",
+        )
+        memory = self.block.write(text, flat)
         return self.block.write(f"memref.assume_alignment {memory}, {alignment} : {flat}", flat)
+
+
+class ViewPrologue(Prologue):
+    """For a payload that loads strided views. Its kernel is given those, and then the scalars that it froze."""
+
+    def __init__(self, dispatch: Dispatch) -> None:
+        super().__init__()
+        views = [op.operands[-1] for op in dispatch.ops if op.name in (VIEW_LOAD, VIEW_STORE)]
+        frozen = [op.result for op in dispatch.ops if op.name == "llvm.freeze"]
+        self.arguments = [Value(f"%argument{n}", str(each.type)) for n, each in enumerate(views + frozen)]
+        self._scalars |= dict(zip(views + frozen, self.arguments, strict=True))
+        self._fields: dict[Any, tuple[Any, int]] = {}
+        for view in views:
+            _, _, sizes, strides = ir.segments(view.owner)
+            static = [*view.owner.attributes["static_sizes"], *view.owner.attributes["static_strides"]]
+            numbers = [number for number, each in enumerate(static, 2) if each == ir.DYNAMIC]
+            self._fields |= {value: (view, number) for value, number in zip(sizes + strides, numbers, strict=True)}
+
+    def _copy(self, op: Any, value: Any) -> Value:
+        is_multiple = (
+            getattr(op, "name", "") == "arith.muli" and getattr(op.operands[1].owner, "name", "") == "arith.constant"
+        )
+        if is_multiple and op.operands[0] in self._fields:
+            return self.block.multiply(*map(self.scalar, op.operands))
+        if value not in self._fields:
+            return super()._copy(op, value)
+        view, number = self._fields[value]
+        memory, count = self.scalar(view), 1 + 2 * view.type.rank
+        results = f"memref<{element_of(view)}, {view.type.memory_space}>{', index' * count}"
+        text = f"memref.extract_strided_metadata {memory} : {memory.type} -> {results}"
+        return Value(f"{self.block.name_for(text, 0, results=1 + count)}#{number}")
+
+    def _window(self, transfer: Any) -> Window:
+        view = transfer.operands[-1]
+        _, _, *dynamic = ir.segments(view.owner)
+        sizes, strides = map(
+            self.mixed, (view.owner.attributes[f"static_{each}"] for each in ("sizes", "strides")), dynamic
+        )
+        dtype, start = BY_MLIR_NAME[element_of(view)], self.block.number(0)
+        return Window(self.scalar(view), dtype, start, tuple(sizes), tuple(strides), False, False, 1, view.type.rank)

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from wavesmith.bundle.manifest import Access
-from wavesmith.errors import CompileError
+from wavesmith.bundle.conventions.broadcast import Access
+from wavesmith.compiler.build import Spills
 from wavesmith.isa.summary import CodeSummary, MemoryAccess
 from wavesmith.ops.elementwise.schedule import Schedule
 from wavesmith.targets import Target
@@ -30,13 +30,13 @@ class Scheduled:
         elements = self.schedule.elements_per_thread
         if elements == self.run or "elements_per_thread" in self.schedule.chosen:
             remedy = "vector_bytes" if elements == self.run else "elements_per_thread"
-            raise CompileError(f"{self.name} spills registers to memory; lower {remedy} or threads")
+            raise Spills(self.name, f"{remedy} or threads")
         return replace(self, schedule=replace(self.schedule, elements_per_thread=elements // 2))
 
     def script_parameters(self, target: Target) -> dict[str, str]:
         streamed = [position for position, (_, access) in enumerate(self.inputs) if access == "stream"]
         streamed += range(len(self.inputs), len(self.inputs) + len(self.outputs))
-        return self.schedule.script_parameters(target, self.run, self.vector, streamed)
+        return self.schedule.script_parameters(self.run, self.vector, streamed)
 
     def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
         """A script promises only what follows from the `parameters` that it uses."""

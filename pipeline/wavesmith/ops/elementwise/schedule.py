@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
-from wavesmith.bundle.manifest import Access
+from wavesmith.bundle.conventions.broadcast import Access
 from wavesmith.errors import SpecError
+from wavesmith.schedules import Overrides, numbers_for
+from wavesmith.schedules.records import Values
 from wavesmith.targets import Target
 
 _LOADED_BYTES_PER_THREAD = 256  # 64 registers; past that, more loads in flight cost whole waves
@@ -19,7 +21,7 @@ class Schedule:
     nontemporal_loads: bool
     nontemporal_stores: bool
     # The numbers that the user gave. They are kept as given, where a default would be lowered to fit.
-    chosen: frozenset[str] = frozenset()
+    chosen: tuple[str, ...] = ()
 
     def check(self, target: Target) -> None:
         is_cpu = target.driver == "cpu"
@@ -64,12 +66,10 @@ class Schedule:
     def numbers(self) -> dict[str, int | bool]:
         return {name: value for name, value in asdict(self).items() if name != "chosen"}
 
-    def script_parameters(self, target: Target, run: int, vector: int, streamed: Sequence[int]) -> dict[str, str]:
+    def script_parameters(self, run: int, vector: int, streamed: Sequence[int]) -> dict[str, str]:
         """A vector is `run` elements, and `vector` iterations of the loop that the script tiles."""
         sweep = self.threads * vector
         numbers = {
-            "DRIVER": target.driver,
-            "WAVE": target.wave_size,
             "THREADS": self.threads,
             "RUN": run,
             "VECTOR": vector,
@@ -80,3 +80,10 @@ class Schedule:
             "STREAMED_OPERANDS": ", ".join(map(str, streamed)),
         }
         return {name: str(value).lower() for name, value in numbers.items()}
+
+
+def schedule_for(target: Target, overrides: Overrides, record_key: Values | None = None) -> Schedule:
+    numbers, chosen = numbers_for("elementwise", target, overrides, record_key)
+    schedule = Schedule(**numbers, chosen=chosen)
+    schedule.check(target)
+    return schedule

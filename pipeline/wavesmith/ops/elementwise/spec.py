@@ -1,27 +1,34 @@
 """Which kernel: an expression, and the type and role of everything that it names."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, get_args
 
 import msgspec
+from msgspec import structs
 
-from wavesmith.bundle.manifest import Access, Parameter
-from wavesmith.dtypes import BOOL, F64, I64, U64, DType, find_dtype
-from wavesmith.errors import SpecError, suggest
-from wavesmith.ops.expression.nodes import Node, Weight
-from wavesmith.ops.expression.promotion import assign_types
-from wavesmith.ops.expression.scalars import Scalars
-from wavesmith.ops.expression.syntax import Expression, parse
-
-# IREE's GPU drivers refuse a kernel with more pointers, or more 32-bit constants, than these.
-MAX_ARRAYS = 16
-MAX_WORDS = 64
-# A bigint has any size, and reaches a kernel only through what the host works out from it.
-SCALAR_TYPES = {"float": F64, "int": I64, "bigint": U64, "bool": BOOL}
-ScalarKind = Literal["float", "int", "bigint", "bool"]
+from wavesmith.bundle.conventions.broadcast import Access
+from wavesmith.bundle.manifest import Kernel, Parameter
+from wavesmith.codegen.expression.nodes import Node, Weight
+from wavesmith.codegen.expression.promotion import assign_types
+from wavesmith.codegen.expression.scalars import Scalars
+from wavesmith.codegen.expression.syntax import Expression, parse
+from wavesmith.dtypes import DType
+from wavesmith.errors import ArgumentError, SpecError, suggest
+from wavesmith.ops.inputs import (
+    MAX_ARRAYS,
+    MAX_WORDS,
+    Input,
+    ScalarKind,
+    as_recorded,
+    keys_of,
+    read_definition,
+    recorded_types,
+)
+from wavesmith.runtime.binding import Given
+from wavesmith.schedules.records import Values
 
 Broadcast = Literal["row", "column", "item"]
 
@@ -35,14 +42,6 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True):
     scalars: dict[str, ScalarKind] = {}
     broadcast: dict[str, Broadcast] = {}
     views: list[str] = []
-
-
-@dataclass(frozen=True)
-class Input:
-    name: str
-    dtype: DType
-    weight: Weight = Weight.ARRAY
-    broadcast: Broadcast | None = None
 
 
 @dataclass(frozen=True)
@@ -94,56 +93,44 @@ class Spec:
     def array_dtypes(self) -> tuple[DType, ...]:
         return (*(each.dtype for each in self.arrays), *(node.dtype for node in self.results))
 
-    def storing_as(self, dtypes: tuple[DType, ...]) -> "Spec":
-        return self if dtypes == tuple(node.dtype for node in self.results) else replace(self, stored_as=dtypes)
+    @cached_property
+    def signature(self) -> Kernel:
+        # With several results, one that is not computed from an input may be stored before that input is loaded.
+        inputs = [
+            structs.replace(each.parameter, role="flat" if each.parameter.shape == () else "") for each in self.inputs
+        ]
+        reads = [node.names() if self.results[1:] else self.expression.names for node in self.results]
+        outputs = [
+            Parameter(f"out{i}", node.dtype.name, reads=tuple(sorted(reads[i]))) for i, node in enumerate(self.results)
+        ]
+        return Kernel("", "elementwise", self.definition(), tuple(inputs), tuple(outputs), fold="broadcast")
 
-    def signature(self) -> tuple[tuple[Parameter, ...], tuple[Parameter, ...]]:
-        inputs = tuple(
-            Parameter(
-                each.name, each.dtype.name, each.weight == Weight.SCALAR, () if each.weight == Weight.ZERO_DIM else None
-            )
-            for each in self.inputs
-        )
-        outputs = tuple(
-            Parameter(f"out{i}", node.dtype.name, reads=tuple(sorted(node.names())))
-            for i, node in enumerate(self.results)
-        )
-        return inputs, outputs
+    @cached_property
+    def record_key(self) -> Values:
+        types = recorded_types(self.inputs, [node.dtype for node in self.results])
+        return {"expr": as_recorded(self.expression.text, self.inputs), "types": types}
 
     def definition(self) -> dict[str, Any]:
-        kinds = {dtype: kind for kind, dtype in SCALAR_TYPES.items()}
-        broadcast = {each.name: "item" if each.weight == Weight.ZERO_DIM else each.broadcast for each in self.arrays}
-        return {
-            "expr": self.expression.text,
-            "types": {each.name: each.dtype.name for each in self.arrays},
-            "scalars": {each.name: kinds[each.dtype] for each in self.scalars},
-            "broadcast": {name: kind for name, kind in broadcast.items() if kind},
-            **({"views": [f"{rank}d: {' '.join(access)}" for rank, access in self.views]} if self.views else {}),
-        }
+        views = {"views": [f"{rank}d: {' '.join(access)}" for rank, access in self.views]} if self.views else {}
+        return {"expr": self.expression.text, **keys_of(self.inputs), **views}
+
+
+def spec_of_call(expression: Expression, given: Sequence[Given], out: tuple[DType, ...]) -> Spec:
+    spec = Spec(expression, tuple(map(Input.given, expression.names, given)))
+    dtypes = tuple(node.dtype for node in spec.results)
+    for found, wanted in zip(dtypes, out, strict=False):
+        if wanted.kind < found.kind:
+            raise ArgumentError(f"the result is {found}, and out= of {wanted} would lose it; cast it explicitly")
+    return replace(spec, stored_as=out) if len(out) == len(dtypes) and out != dtypes else spec
 
 
 def spec_from(entry: Mapping[str, Any]) -> Spec:
-    try:
-        definition = msgspec.convert(entry, Definition)
-    except msgspec.ValidationError as error:
-        raise SpecError(str(error).replace("`$.", "`")) from None
+    definition = read_definition(entry, Definition)
     expression = parse(definition.expr)
     for name in (*definition.types, *definition.scalars, *definition.broadcast):
         if name not in expression.names:
             raise SpecError(f"{name!r} is not in {expression.text!r}; {suggest(name, expression.names)}")
-
-    def describe(name: str) -> Input:
-        if name in definition.scalars:
-            if name in definition.types or name in definition.broadcast:
-                raise SpecError(f"{name!r} is given both as a scalar and as an array")
-            return Input(name, SCALAR_TYPES[definition.scalars[name]], Weight.SCALAR)
-        dtype = definition.types.get(name, definition.dtype)
-        if not dtype:
-            raise SpecError(f"{name!r} has no type; give a dtype, or name it as a scalar")
-        broadcast = definition.broadcast.get(name)
-        return Input(name, find_dtype(dtype), Weight.ZERO_DIM if broadcast == "item" else Weight.ARRAY, broadcast)
-
-    spec = Spec(expression, tuple(map(describe, expression.names)))
+    spec = Spec(expression, tuple(Input.defined(name, definition, definition.dtype) for name in expression.names))
     return replace(spec, views=tuple(_read_views(text, spec) for text in definition.views))
 
 

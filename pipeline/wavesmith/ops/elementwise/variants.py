@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from wavesmith.bundle.manifest import Access, ViewGuard
+from wavesmith.bundle.conventions.broadcast import Access, Views
+from wavesmith.codegen.expression.nodes import Weight
 from wavesmith.ops.elementwise.schedule import Schedule
 from wavesmith.ops.elementwise.spec import Spec
-from wavesmith.ops.expression.nodes import Weight
 from wavesmith.targets import Target
 
 _ROWS_RANK = 3  # enough for [batch, token, feature] with any of them sliced or broadcast
@@ -18,7 +18,7 @@ def run_of(spec: Spec, schedule: Schedule) -> int:
 
 def best_variant(
     spec: Spec, target: Target, schedule: Schedule, rank: int, row_length: int, access: Sequence[Access]
-) -> ViewGuard:
+) -> Views:
     run = run_of(spec, schedule)
     # On a GPU, scattered stores are best made an element a thread: neighbouring lanes then share cache lines.
     scatters = target.driver != "cpu" and "strided" in access[len(spec.arrays) :]
@@ -26,10 +26,10 @@ def best_variant(
         return _general(spec, rank)
     if target.driver != "cpu" and "strided" in access:
         run = min(run, _GATHERED_RUN)
-    return ViewGuard(rank, run, tuple(access), target.needs_aligned_vectors)
+    return Views(rank, run, tuple(access), target.needs_aligned_vectors)
 
 
-def bundled_variants(spec: Spec, target: Target, schedule: Schedule) -> list[ViewGuard]:
+def bundled_variants(spec: Spec, target: Target, schedule: Schedule) -> list[Views]:
     """Fastest first. The last takes any view."""
     run, aligned, rank = run_of(spec, schedule), target.needs_aligned_vectors, min(_ROWS_RANK, spec.max_rank)
     outputs: list[Access] = ["stream"] * len(spec.results)
@@ -42,10 +42,10 @@ def bundled_variants(spec: Spec, target: Target, schedule: Schedule) -> list[Vie
     listed = sorted(spec.views, key=lambda views: (views[1].count("strided"), views[0], views[1].count("cached")))
     named = [best_variant(spec, target, schedule, rank, run, access) for rank, access in listed]
     guards = [
-        ViewGuard(1, run, (*whole, *outputs), aligned),
+        Views(1, run, (*whole, *outputs), aligned),
         *(guard for guard in named if "strided" not in guard.access),
-        *([ViewGuard(2, run, (*declared, *outputs), aligned)] if declared != whole else []),
-        ViewGuard(rank, run, (*any_rows, *outputs), aligned),
+        *([Views(2, run, (*declared, *outputs), aligned)] if declared != whole else []),
+        Views(rank, run, (*any_rows, *outputs), aligned),
         *(guard for guard in named if "strided" in guard.access),
         _general(spec, 2),
         _general(spec, spec.max_rank),
@@ -53,12 +53,12 @@ def bundled_variants(spec: Spec, target: Target, schedule: Schedule) -> list[Vie
     return [*(guard for guard in dict.fromkeys(guards) if guard != guards[-1]), guards[-1]]
 
 
-def _general(spec: Spec, rank: int) -> ViewGuard:
+def _general(spec: Spec, rank: int) -> Views:
     anyhow: Access = "strided"
-    return ViewGuard(rank, 1, (anyhow,) * len(spec.array_dtypes), aligned=False)
+    return Views(rank, 1, (anyhow,) * len(spec.array_dtypes), aligned=False)
 
 
-def variant_name(guard: ViewGuard, input_count: int) -> str:
+def variant_name(guard: Views, input_count: int) -> str:
     inputs = set(guard.access[:input_count])
     if "strided" in guard.access:
         return f"strided_{guard.rank}d"

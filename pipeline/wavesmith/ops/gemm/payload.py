@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from wavesmith.bundle.gemm import MX_BLOCK, PADDING, Facts
-from wavesmith.dtypes import DTYPES, DType
-from wavesmith.ops.expression.conversions import convert, from_storage, storage_type, to_storage
-from wavesmith.ops.expression.lowering import lower
-from wavesmith.ops.expression.nodes import Node
-from wavesmith.ops.expression.scalars import Scalars
-from wavesmith.ops.expression.values import Body, Value, where
+from wavesmith.bundle.conventions.matrix import PADDING, Facts
+from wavesmith.codegen.expression.conversions import from_storage, to_storage
+from wavesmith.codegen.expression.lowering import lower
+from wavesmith.codegen.expression.nodes import Node
+from wavesmith.codegen.expression.scalars import Scalars
+from wavesmith.codegen.interface import GLOBAL_MEMORY, Binding
+from wavesmith.codegen.templates import render
+from wavesmith.codegen.tiles.product import MX_BLOCK
+from wavesmith.codegen.values import Body, Value
+from wavesmith.dtypes import DTYPES
 from wavesmith.ops.gemm.spec import PRODUCT, EpilogueSpec, Spec
-from wavesmith.ops.templates import render
 from wavesmith.targets import Target
 
-_GLOBAL = "#hal.descriptor_type<storage_buffer>"
 Extent = int | str  # a number, or the name of an index value
 
 
@@ -24,28 +25,18 @@ def _spelled(extents: Sequence[Extent], separator: str) -> str:
 
 
 @dataclass(frozen=True)
-class Array:
+class Array(Binding):
     """A strided view in a dispatch. `dimensions` names the loop that each of its axes follows."""
 
-    name: str
-    dtype: DType
     dimensions: tuple[str, ...]
     sizes: tuple[Extent, ...]
     strides: tuple[Extent, ...]
     words: tuple[str, ...] = ()  # its offset and open strides, as the kernel is given them
 
     @property
-    def storage(self) -> str:
-        return storage_type(self.dtype)
-
-    @property
-    def buffer(self) -> str:
-        """As the launching function takes it. Bool and fp8 travel as bytes."""
-        return f"tensor<?x{'i8' if self.dtype.size == 1 else self.dtype.mlir}>"
-
-    @property
-    def memory(self) -> str:
-        return f"memref<?x{self.storage}, {_GLOBAL}>"
+    def flat(self) -> str:
+        """As the launching function takes it."""
+        return super().tensor
 
     @property
     def tensor(self) -> str:
@@ -53,7 +44,7 @@ class Array:
 
     @property
     def view(self) -> str:
-        return f"memref{self.tensor[6:-1]}, strided<[{_spelled(self.strides, ', ')}], offset: ?>, {_GLOBAL}>"
+        return f"memref{self.tensor[6:-1]}, strided<[{_spelled(self.strides, ', ')}], offset: ?>, {GLOBAL_MEMORY}>"
 
     @property
     def open_sizes(self) -> str:
@@ -101,19 +92,6 @@ def apply_epilogue(
     }
     inputs |= epilogue.passed(result).inputs(scalars)
     return to_storage(lower(result, {**inputs, PRODUCT: total}, total.body, target), result.dtype)
-
-
-def decode_fp4(code: Value) -> Value:
-    magnitude = code & 7
-    normal = ((magnitude << 22) + (126 << 23)).reinterpret()
-    value = where(magnitude < 2, magnitude.to("sitofp", "f32") * 0.5, normal)
-    return (value.reinterpret() | ((code & 8) << 28)).reinterpret()
-
-
-def decode_scale(stored: Value) -> Value:
-    """E8M0: a bare exponent, in which 255 is NaN."""
-    code = stored.to("extui", "i32")
-    return where(code.equals(0), 1 << 22, where(code.equals(255), -1, code << 23)).reinterpret()
 
 
 @dataclass(frozen=True)
@@ -207,37 +185,20 @@ class Payload:
             sums=self.spec.product(self.facts).sums.mlir,
             block=self._block if self.spec.mx else 0,
             padding=PADDING,
-            term=self._term,
+            decoded=self._decoded,
             epilogue=self._epilogue,
         )
 
-    def _term(self, dispatch: Dispatch) -> tuple[list[str], str]:
-        """The lines that add one term to %sum, and the new sum."""
-        body, sums = Body(), self.spec.product(self.facts).sums
+    def _decoded(self, dispatch: Dispatch) -> tuple[list[str], list[list[Value]]]:
+        body = Body()
         stored = [Value(body, f"%{array.name}_element", array.storage) for array in dispatch.factors]
-        if dispatch.kind == "finish":
-            term = stored[0]
-        elif self.spec.mx == "mxfp4":
-            a, b = (each.to("extui", "i32") for each in stored[:2])
-            term = decode_fp4(a) * decode_fp4(b) + decode_fp4(a >> 4) * decode_fp4(b >> 4)
-        else:
-            a, b = (
-                convert(from_storage(value, array.dtype), array.dtype, sums)
-                for value, array in zip(stored[:2], dispatch.factors, strict=False)
-            )
-            term = a * b
-        if len(stored) == 4:
-            term *= decode_scale(stored[2]) * decode_scale(stored[3])
-        return body.lines, (Value(body, "%sum", sums.mlir) + term).name
+        return body.lines, self.spec.product(self.facts).decoded(stored)
 
     def _epilogue(self, dispatch: Dispatch) -> tuple[list[str], str]:
         body = Body()
         total = Value(body, "%sum", self.spec.product(self.facts).sums.mlir)
         elements = [Value(body, f"%{array.name}_element", array.storage) for array in dispatch.operands]
         scalars = [Value(body, f"%{name}", mlir_type) for name, mlir_type in dispatch.scalars]
-        return body.lines, self.result(dispatch, total, elements, scalars).name
-
-    def result(self, dispatch: Dispatch, total: Value, elements: Sequence[Value], scalars: Sequence[Value]) -> Value:
-        if dispatch.kind == "part":
-            return total
-        return apply_epilogue(self.spec.epilogue, self.spec.result, self.target, total, elements, scalars)
+        if dispatch.kind != "part":
+            total = apply_epilogue(self.spec.epilogue, self.spec.result, self.target, total, elements, scalars)
+        return body.lines, total.name

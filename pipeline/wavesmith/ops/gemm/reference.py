@@ -6,10 +6,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from wavesmith.bundle.gemm import MX_BLOCK
-from wavesmith.ops.expression.agreement import disagreements
-from wavesmith.ops.expression.nodes import Node
-from wavesmith.ops.expression.reference import Array
+from wavesmith.codegen.expression.agreement import disagreements
+from wavesmith.codegen.expression.nodes import Node
+from wavesmith.codegen.expression.reference import Array
+from wavesmith.codegen.tiles.product import MX_BLOCK
 from wavesmith.ops.gemm.spec import PRODUCT, Spec
 from wavesmith.targets import TARGETS, Target
 

@@ -1,147 +1,102 @@
-"""One dispatch of a product under its schedule: what its script is filled with, and what its code must show."""
+"""One dispatch of a product under its schedule. Its tile program is written from the payload's linalg."""
 
 import math
-import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NoReturn
 
 from msgspec import structs
 
-from wavesmith.errors import CompileError, SpecError
-from wavesmith.isa.main_loop import MainLoop
+from wavesmith.bundle.conventions.matrix import ANY_LAYOUT
+from wavesmith.codegen.templates import render
+from wavesmith.codegen.tiles import finish
+from wavesmith.codegen.tiles.product import Product
+from wavesmith.codegen.tiles.tiling import Tiling
+from wavesmith.compiler import ir
+from wavesmith.compiler.build import Spills
+from wavesmith.compiler.dispatches.contraction import Contraction, computes
+from wavesmith.compiler.dispatches.matmul import ProductKernel, layout_of
+from wavesmith.compiler.dispatches.source import Dispatch, LeftToIree, ViewPrologue
+from wavesmith.errors import CompileError
 from wavesmith.isa.summary import CodeSummary
-from wavesmith.ops.expression.values import Value
-from wavesmith.ops.gemm import finish
-from wavesmith.ops.gemm.cpu_program import CpuProgram
-from wavesmith.ops.gemm.emitter import Emitter
-from wavesmith.ops.gemm.payload import Array, Dispatch, Payload
-from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix, Product
-from wavesmith.ops.gemm.table import Schedule
-from wavesmith.ops.gemm.tile_program import TileProgram, batch_number
-from wavesmith.ops.gemm.tiling import Tiling
-from wavesmith.ops.gemm.views import MemoryView
-from wavesmith.ops.templates import render
+from wavesmith.ops.gemm.spec import Spec
+from wavesmith.ops.gemm.variants import Variant
 from wavesmith.targets import Target
 
 
-def tile_promises(code: CodeSummary, tiling: Tiling, written: Emitter) -> Iterator[str]:
-    """What a tile program's machine code lacks."""
-    if code.threads != tiling.threads:
-        yield f"a workgroup has {code.threads} threads, not {tiling.threads}"
-    is_split_up = tiling.product.a.is_unaligned and tiling.target.needs_aligned_vectors
-    if tiling.product.is_regular and not is_split_up and not any(load.width == CHUNK for load in code.loads):
-        yield f"it has no {CHUNK}-byte load"
-    yield from loop_promises(code, tiling, written)
-
-
-def loop_promises(code: CodeSummary, tiling: Tiling, written: Emitter) -> Iterator[str]:
-    unit, _, shape = tiling.schedule.instruction.partition("_")
-    found = code.matrix_instructions
-    if bool(found) != (unit != "fma") or not all(unit in each and shape in _as_shape(each) for each in found):
-        yield f"it multiplies with {', '.join(sorted(found)) or 'no matrix instruction'}, not {unit} {shape}"
-    (planned, *others), loop = written.main_loops, code.main_loop
-    if planned and not others and found and loop and not _follows(loop, planned):
-        yield f"its main loop does not have the order {tiling.schedule.order!r}"
-
-
-def _as_shape(mnemonic: str) -> str:
-    return re.sub(r"m(\d+)n", r"\1x", mnemonic)  # PTX writes m16n8k16
-
-
-def _follows(loop: MainLoop, letters: str) -> bool:
-    """Whether loads and reads come between its matrix instructions about as often as they do in `letters`.
-
-    LLVM moves single instructions across the marks that pin an order. Left to itself, it gathers them into a few runs.
-    """
-    planned, found = (len(re.findall("M+", each)) for each in (letters, re.sub("[^A-Z]", "", loop.order)))
-    return 3 * (found + 1) > 2 * planned
-
-
-def lighter_tiling(tiling: Tiling, is_chosen: bool) -> Tiling:
-    """Half the tile. Raises CompileError if the tile was chosen, or can be no smaller."""
-    schedule = tiling.schedule
-    longer = "tile_m" if schedule.tile_m >= schedule.tile_n else "tile_n"
-    if not is_chosen:
-        with suppress(SpecError):
-            return replace(tiling, schedule=replace(schedule, **{longer: getattr(schedule, longer) // 2}))
-    raise CompileError(
-        f"the {schedule.tile_m}x{schedule.tile_n}x{schedule.tile_k} tile spills registers on"
-        f" {tiling.target.name}; choose a smaller tile, more waves or a shorter epilogue"
-    )
+def scheduled_dispatches(payload: str, spec: Spec, variant: Variant, target: Target) -> list["ScheduledDispatch"]:
+    root, functions = ir.functions_in(payload)
+    return [ScheduledDispatch(Dispatch(each, root), spec, variant, target) for _, each in sorted(functions.items())]
 
 
 @dataclass(frozen=True)
 class ScheduledDispatch:
-    payload: Payload
+    """With K split, one dispatch sums each part of K, and a second finishes: it adds the parts up."""
+
     dispatch: Dispatch
-    schedule: Schedule
-    is_chosen: bool
+    spec: Spec
+    variant: Variant
+    target: Target
+
+    @property
+    def _finishes(self) -> bool:
+        return self.dispatch.name.endswith("_finish")
+
+    @property
+    def _product(self) -> Product:
+        facts = self.variant.facts
+        return self.spec.product(
+            structs.replace(facts, k=math.gcd(facts.k, facts.tile_k)) if facts.split_k != 1 and facts.k else facts
+        )
 
     @cached_property
     def tiling(self) -> Tiling:
-        facts = self.payload.facts
-        if self.dispatch.kind == "part":
-            facts = structs.replace(facts, k=math.gcd(facts.k, facts.tile_k) if facts.k else 0)
-        product: Product = self.payload.spec.product(facts)
-        return Tiling(self.schedule, product, self.payload.target)
+        return Tiling(self.variant.schedule, self._product, self.target)
 
     def numbers(self) -> dict[str, int | bool | str]:
-        if self.payload.target.driver == "cpu":
-            return {name: getattr(self.schedule, name) for name in ("tile_m", "tile_n", "tile_k")}
-        return {} if self.dispatch.kind == "finish" else self.schedule.numbers()
+        if self.target.driver == "cpu":
+            return {name: getattr(self.variant.schedule, name) for name in ("tile_m", "tile_n", "tile_k")}
+        return {} if self._finishes else self.variant.schedule.numbers()
 
     def script_parameters(self, target: Target) -> dict[str, str]:
         numbers = {
-            name.upper(): str(value).lower() for name, value in self.schedule.numbers().items() if name != "order"
+            name.upper(): str(value).lower()
+            for name, value in self.variant.schedule.numbers().items()
+            if name != "order"
         }
-        if target.driver == "cpu":
-            threads = 1
-        else:
-            threads = finish.THREADS if self.dispatch.kind == "finish" else self.tiling.threads
-        return numbers | {"THREADS": str(threads), "WAVE": str(target.wave_size), "TILE_PROGRAM": self._program[0]}
+        threads = 1 if target.driver == "cpu" else finish.THREADS if self._finishes else self.tiling.threads
+        try:
+            kernel, prologue = self._written
+        except LeftToIree as reason:
+            raise CompileError(f"no tile program can stand in for {self.dispatch.name}: {reason}") from None
+        stored, view = self.dispatch.stores[0].operands
+        ends = {"out": prologue.scalar(view), "result": stored.type}
+        program = render("gemm/tile_program.mlir", arguments=prologue.arguments, lines=kernel.lines, **ends)
+        return numbers | {"THREADS": str(threads), "TILE_PROGRAM": program}
 
     @cached_property
-    def _program(self) -> tuple[str, Emitter]:
-        target = self.payload.target
-        dispatch, code = self.dispatch, Emitter(target=target)
-        views = {array.name: _view_of(code, array) for array in dispatch.arrays}
-        scalars = [Value(code, f"%{name}", mlir_type) for name, mlir_type in dispatch.scalars]
-
-        def matrix(array: Array, rows: str, columns: str) -> Matrix:
-            return views[array.name].matrix(batch_number(code), "batch", rows, columns)
-
-        epilogue = Epilogue(
-            [matrix(array, "m", "n") for array in dispatch.operands],
-            matrix(dispatch.out, "m", "n"),
-            lambda total, elements: self.payload.result(dispatch, total, elements, scalars),
-            self.payload.facts.plain_results or dispatch.kind == "part",
-        )
-        m, n, batches = (views[dispatch.out.name].size(name) for name in ("m", "n", "batch"))
-        first = views[dispatch.factors[0].name]
-        if dispatch.kind == "finish":
-            parts = code.number(first.stride("part"), "i64"), first.size("part")
-            finish.write_finish(code, matrix(dispatch.factors[0], "m", "n"), *parts, (m, n, batches), epilogue)
+    def _written(self) -> tuple[ProductKernel, ViewPrologue]:
+        dispatch, facts, prologue = self.dispatch, self.variant.facts, ViewPrologue(self.dispatch)
+        reduction, *others = filter(ir.reduces, dispatch.ops)
+        step = (lambda parts, total: total + parts[0]) if self._finishes else self._product.multiply_add
+        if others or len(dispatch.stores) > 1 or not computes(reduction, step):
+            raise LeftToIree("its reduction is not the multiply and add that matrix instructions do")
+        read = Contraction(dispatch, reduction, prologue)
+        if read.a.tensor or read.b.tensor or not (self._finishes or facts.layout in (ANY_LAYOUT, layout_of(read))):
+            raise LeftToIree(f"its factors are not arrays in the layout {facts.layout}")
+        kernel = ProductKernel(read, self.target)
+        if self._finishes:
+            kernel.write_sum_of_parts(facts.plain_results)
+        elif self.target.driver == "cpu":
+            kernel.write_for_cpu(self.variant.schedule, self._product, facts.plain_results)
         else:
-            a, b, *scales = (matrix(array, array.dimensions[1], array.dimensions[-1]) for array in dispatch.factors)
-            k = first.size("k") * first.size("block") if scales else first.size("k")
-            if target.driver == "cpu":
-                product = self.payload.spec.product(self.payload.facts)
-                CpuProgram(code, self.schedule, product, m, n, k, batches).write(a, b, epilogue, scales)
-            else:
-                TileProgram(code, self.tiling, m, n, k, batches).write(a, b, epilogue, scales)
-        arguments = [*(view.memory for view in views.values()), *scalars]
-        return render("gemm/tile_program.mlir", arguments=arguments, lines=code.lines, out=dispatch.out), code
+            kernel.write_tiles(self.tiling, facts.plain_results or facts.split_k != 1)
+        return kernel, prologue
 
     def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
-        if "TILE_PROGRAM" in parameters and self.dispatch.kind != "finish" and target.driver != "cpu":
-            yield from tile_promises(code, self.tiling, self._program[1])
+        if "TILE_PROGRAM" in parameters:
+            yield from self._written[0].broken_promises(code)
 
-    def lighter(self) -> "ScheduledDispatch":
-        return replace(self, schedule=lighter_tiling(self.tiling, self.is_chosen).schedule)
-
-
-def _view_of(code: Emitter, array: Array) -> MemoryView:
-    strides = [stride if isinstance(stride, int) else None for stride in array.strides]
-    return MemoryView(code, Value(code, f"%{array.name}", array.view), array.dtype, array.dimensions, strides)
+    def lighter(self) -> NoReturn:
+        raise Spills(self.dispatch.name)

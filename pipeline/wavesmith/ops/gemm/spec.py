@@ -1,39 +1,33 @@
 """Which product: its factors' types, its epilogue, and the sizes and layouts that it is compiled for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import msgspec
 
-from wavesmith.bundle.gemm import (
-    ANY_LAYOUT,
-    LAYOUTS,
-    MAX_SIZE,
-    MX_BLOCK,
-    Facts,
-    Role,
-    Spread,
-    roles_of,
-    values_per_element,
-)
-from wavesmith.bundle.manifest import Parameter
-from wavesmith.dtypes import BF16, DTYPES, DType, Kind, find_dtype
-from wavesmith.errors import SpecError, suggest
-from wavesmith.ops.elementwise.spec import MAX_WORDS, SCALAR_TYPES, ScalarKind
-from wavesmith.ops.expression.nodes import Node, Weight
-from wavesmith.ops.expression.promotion import assign_types
-from wavesmith.ops.expression.scalars import Scalars
-from wavesmith.ops.expression.syntax import Expression, Term, parse
-from wavesmith.ops.gemm.product import Factor, Product
+from wavesmith.bundle.conventions.matrix import ANY_LAYOUT, LAYOUTS, MAX_SIZE, Facts
+from wavesmith.bundle.formula import formula
+from wavesmith.bundle.manifest import Kernel, Parameter, Spread
+from wavesmith.codegen.expression.nodes import Node, Weight
+from wavesmith.codegen.expression.promotion import assign_types
+from wavesmith.codegen.expression.scalars import Scalars
+from wavesmith.codegen.expression.syntax import Expression, Term, parse
+from wavesmith.codegen.tiles.product import MX_BLOCK, Factor, Product, values_per_element
+from wavesmith.dtypes import BF16, F64, U8, DType, Kind, find_dtype
+from wavesmith.errors import ArgumentError, SpecError, suggest
+from wavesmith.ops.inputs import MAX_WORDS, SCALAR_KINDS, SCALAR_TYPES, ScalarKind, read_definition
+from wavesmith.runtime.arrays import kind_of
+from wavesmith.runtime.binding import Given
+from wavesmith.runtime.folds.matrix import Frame
+from wavesmith.runtime.views import View
 
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu")
 MX_FORMATS = ("mxfp8", "mxfp4")
 PRODUCT = "product"
 FACTOR_NAMES = {"matmul": ("a", "b"), "linear": ("x", "w")}
 SCALE_NAMES = ("scale_a", "scale_b")
-U8 = DTYPES["u8"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +37,16 @@ class Operand:
     name: str
     dtype: DType
     spread: Spread | None = None  # None is a Python scalar
+
+    @staticmethod
+    def given(name: str, given: Given, frame: Frame, sums_are_floats: bool) -> "Operand":
+        if not isinstance(given, View):
+            is_factor = sums_are_floats and name in ("alpha", "beta", *SCALE_NAMES)  # so that 2 and 2.5 share a kernel
+            return Operand(name, F64 if is_factor else SCALAR_TYPES[kind_of(given).__name__])
+        if name in SCALE_NAMES and frame.over_result(name, given)[-1 if name == "scale_a" else -2]:
+            wanted = f"{(frame.m, 1)}, one for each row" if name == "scale_a" else f"{(frame.n,)}, one for each column"
+            raise ArgumentError(f"{name} has shape {given.shape}; it must be one number, or {wanted}")
+        return Operand(name, given.dtype, frame.spread(name, given))
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,25 @@ class EpilogueSpec:
     @property
     def scalars(self) -> tuple[Operand, ...]:
         return tuple(each for each in self.operands if not each.spread)
+
+    def keys(self) -> dict[str, Any]:
+        """Those of an entry."""
+        return {
+            "activation": self.activation,
+            "epilogue": self.text,
+            "scalars": {each.name: SCALAR_KINDS[each.dtype] for each in self.scalars},
+            "broadcast": {each.name: each.spread for each in self.arrays},
+        }
+
+    def kernel(
+        self, family: str, definition: dict[str, Any], first: Sequence[Parameter], out: DType, requires: Any
+    ) -> Kernel:
+        """The signature of a product whose `first` inputs are its own. Its result may replace a whole matrix."""
+        operands = [
+            Parameter(each.name, each.dtype.name, not each.spread, role=each.spread or "") for each in self.operands
+        ]
+        result = Parameter("out", out.name, role="matrix", reads=tuple(p.name for p in operands if p.role == "matrix"))
+        return Kernel("", family, definition, (*first, *operands), (result,), requires=tuple(requires), fold="matrix")
 
     def passed(self, tree: Node) -> Scalars:
         return Scalars.of([tree], {each.name: each.dtype for each in self.scalars})
@@ -178,22 +201,32 @@ class Spec:
     @property
     def factors(self) -> tuple[Parameter, ...]:
         """And their MX scales."""
-        dtypes = (self.a, self.b, *[U8, U8] * bool(self.mx))
+        dtypes = self.a, self.b, *[U8, U8] * bool(self.mx)
+        roles: list[Any] = ["a", "b" if self.op == "matmul" else "w"] * 2
+        names = (*FACTOR_NAMES[self.op], *SCALE_NAMES)
         return tuple(
-            Parameter(name, dtype.name)
-            for name, dtype in zip((*FACTOR_NAMES[self.op], *SCALE_NAMES), dtypes, strict=False)
+            Parameter(name, dtype.name, role=role) for name, dtype, role in zip(names, dtypes, roles, strict=False)
         )
 
     @property
-    def roles(self) -> list[Role]:
-        return roles_of(bool(self.mx), [each.spread for each in self.epilogue.operands if each.spread])
+    def roles(self) -> list[str]:
+        """Of its arrays, as `Facts.strides` takes them. The result is last."""
+        return [
+            "a",
+            "b",
+            *["scale"] * 2 * bool(self.mx),
+            *(each.spread or "" for each in self.epilogue.arrays),
+            "matrix",
+        ]
 
-    def signature(self) -> tuple[tuple[Parameter, ...], tuple[Parameter, ...]]:
-        operands = (Parameter(each.name, each.dtype.name, not each.spread) for each in self.epilogue.operands)
-        return (*self.factors, *operands), (Parameter("out", self.result.dtype.name),)
+    @cached_property
+    def signature(self) -> Kernel:
+        block = MX_BLOCK // values_per_element(self.mx)
+        requires = [formula("size(2, -1) * block == size(0, -1)", block=block)] * bool(self.mx)
+        return self.epilogue.kernel("gemm", self.definition(), self.factors, self.result.dtype, requires)
 
     def definition(self) -> dict[str, Any]:
-        kinds, epilogue = {dtype: kind for kind, dtype in SCALAR_TYPES.items()}, self.epilogue
+        epilogue = self.epilogue
         definition = Definition(
             types={each.name: each.dtype for each in self.factors[:2]}
             | {each.name: each.dtype.name for each in epilogue.arrays},
@@ -203,10 +236,7 @@ class Spec:
             m=self.m,
             n=self.n,
             k=self.k,
-            activation=epilogue.activation,
-            epilogue=epilogue.text,
-            scalars={each.name: kinds[each.dtype] for each in epilogue.scalars},  # type: ignore[misc]
-            broadcast={each.name: each.spread for each in epilogue.arrays if each.spread},
+            **epilogue.keys(),
         )
         return {"op": self.op, **msgspec.to_builtins(definition)}
 
@@ -252,10 +282,7 @@ def epilogue_from(definition: Any, own_names: tuple[str, ...], dtype: str) -> Ep
 
 
 def spec_from(op: str, entry: Mapping[str, Any]) -> Spec:
-    try:
-        definition = msgspec.convert(entry, Definition)
-    except msgspec.ValidationError as error:
-        raise SpecError(str(error).replace("`$.", "`")) from None
+    definition = read_definition(entry, Definition)
     mx, names = definition.format, FACTOR_NAMES[op]
     dtype = definition.dtype or {"mxfp4": "u8", "mxfp8": "f8e4m3fn"}.get(mx, "")
     for name in names:
@@ -275,3 +302,45 @@ def spec_from(op: str, entry: Mapping[str, Any]) -> Spec:
         definition.n,
         definition.k,
     )
+
+
+class Request(NamedTuple):
+    """What a call asks for, apart from its arrays. `names` are the factors', any MX scales', and then the operands'."""
+
+    op: str
+    names: tuple[str, ...]
+    activation: str = ""
+    epilogue: str = ""
+    dtype: DType | None = None
+    mx: str = ""
+
+    def result_type(self, out: tuple[DType, ...]) -> DType | None:
+        if out and self.dtype and out[0] is not self.dtype:
+            raise ArgumentError(f"dtype= is {self.dtype}, but out= is an array of {out[0]}")
+        return out[0] if out else self.dtype
+
+    def epilogue_of(self, given: Sequence[Given], start: int, frame: Frame, sums_are_floats: bool) -> EpilogueSpec:
+        pairs = zip(self.names[start:], given[start:], strict=True)
+        operands = tuple(Operand.given(name, each, frame, sums_are_floats) for name, each in pairs)
+        return EpilogueSpec(operands, self.activation, self.epilogue)
+
+    def spec(self, given: Sequence[Given], out: tuple[DType, ...]) -> Spec:
+        factors = dict[str, View]()
+        for name, each in zip(self.names[: 4 if self.mx else 2], given, strict=False):
+            if not isinstance(each, View):
+                raise ArgumentError(f"{name} must be an array, not a Python {type(each).__name__}")
+            if name in SCALE_NAMES and each.dtype is not U8:
+                raise ArgumentError(f"{name} holds E8M0 scales, so it must be viewed as u8, not {each.dtype}")
+            factors[name] = each
+        frame, (a, b, *_) = (
+            Frame(factors, "b" if self.op == "matmul" else "w"),
+            (each.dtype for each in factors.values()),
+        )
+        epilogue = self.epilogue_of(given, len(factors), frame, a.kind == Kind.FLOAT or bool(self.mx))
+        return _remembered(Spec(self.op, a, b, epilogue, self.result_type(out), self.mx))
+
+
+@lru_cache(1024)
+def _remembered(spec: Spec) -> Spec:
+    """The first that was equal to it, which has worked its expression out."""
+    return spec

@@ -1,37 +1,18 @@
-"""A GEMM schedule's numbers, and a target's table of them."""
+"""A target's table of GEMM schedules."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
-from wavesmith.bundle.gemm import LAYOUTS
+from wavesmith.bundle.conventions.matrix import LAYOUTS
+from wavesmith.codegen.tiles.schedule import Schedule
 from wavesmith.errors import SpecError, suggest
+from wavesmith.schedules import Overrides, check_names, numbers_for, tuned_numbers
+from wavesmith.targets import Target
 
 TYPE_NAMES = ("f16", "bf16", "f32", "i8", "fp8", "mxfp8", "mxfp4")
 MATCHING_KEYS = ("types", "layout", "m", "n", "k")
 _SHAPING = frozenset({"instruction", "tile_m", "tile_n", "tile_k", "waves_m", "waves_n", "split_k"})
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """docs/gemm.md describes each."""
-
-    instruction: str
-    tile_m: int
-    tile_n: int
-    tile_k: int
-    waves_m: int
-    waves_n: int
-    stages: int
-    direct_to_lds: bool
-    swizzle: bool
-    group_m: int
-    xcds: int
-    order: str
-    split_k: int
-
-    def numbers(self) -> dict[str, int | bool | str]:
-        return asdict(self)
 
 
 @dataclass(frozen=True)
@@ -91,3 +72,23 @@ def check_gemm_entry(where: str, entry: object) -> None:
         {"n", "k"} <= sizes.keys() and all(type(size) is int and size > 0 for size in sizes.values())
     ):
         raise SpecError("each of shapes needs n and k, and may have m; all are whole numbers above 0")
+
+
+def table_for(target: Target, overrides: Overrides) -> GemmTable:
+    """A user's `tiles` replace the target's. A user's `shapes` do too, so that an entry can be taken away."""
+    numbers, chosen = numbers_for("gemm", target, overrides)
+    tiles, shapes = numbers.pop("tiles"), numbers.pop("shapes")
+    recorded = [
+        {**{key: value for key, value in each.kernel.items() if key != "type"}, **each.schedule}
+        | {"types": [each.kernel.get("type")]}
+        for each in overrides.recorded(target, "gemm")
+        if each.schedule
+    ]
+    for kind, place, entries in (("tiles", "", tiles), ("shapes", "", shapes), ("shapes", "a tuning record", recorded)):
+        for entry in entries:
+            check_gemm_entry(kind, entry)
+            own = {name: value for name, value in entry.items() if name not in MATCHING_KEYS}
+            check_names("gemm", own, numbers, f" in {place or kind}")
+    # A record for one dispatch of a program must win over the tiles, as the user's numbers do.
+    named = [*chosen, *tuned_numbers("gemm", target, overrides, None)]
+    return GemmTable(numbers, tiles, shapes, {name: numbers[name] for name in named if name in numbers}, recorded)

@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from wavesmith.bundle.gemm import ANY_LAYOUT, Facts, Size, best_fit, values_per_element
-from wavesmith.ops.gemm.cpu_program import check_cpu_schedule
-from wavesmith.ops.gemm.instructions import instructions_for
-from wavesmith.ops.gemm.product import CHUNK
+from wavesmith.bundle.conventions.matrix import ANY_LAYOUT, Facts, Size, best_fit
+from wavesmith.codegen.tiles.cpu_program import check_cpu_schedule
+from wavesmith.codegen.tiles.instructions import instructions_for
+from wavesmith.codegen.tiles.product import CHUNK, values_per_element
+from wavesmith.codegen.tiles.schedule import Schedule
+from wavesmith.codegen.tiles.tiling import Tiling
 from wavesmith.ops.gemm.spec import Spec
-from wavesmith.ops.gemm.table import GemmTable, Schedule
-from wavesmith.ops.gemm.tiling import Tiling
+from wavesmith.ops.gemm.table import GemmTable
 from wavesmith.targets import Target
 
 
@@ -23,9 +24,8 @@ class Variant:
     @property
     def name(self) -> str:
         facts, schedule = self.facts, self.schedule
-        sizes = "".join(f"_{axis}{size}" for axis, size in zip("mnk", (facts.m, facts.n, facts.k), strict=True) if size)
-        tile = f"_{schedule.tile_m}x{schedule.tile_n}x{schedule.tile_k}"
-        return facts.layout + sizes + tile + "_split" * (facts.split_k != 1) + "_unaligned" * facts.is_unaligned
+        tile = f"_{schedule.tile_m}x{schedule.tile_n}x{schedule.tile_k}" + "_split" * (facts.split_k != 1)
+        return facts.group.removesuffix("_unaligned") + tile + "_unaligned" * facts.is_unaligned
 
 
 def variant_of(

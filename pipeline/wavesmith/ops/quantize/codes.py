@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
-from wavesmith.bundle.quantization import TABLE_LENGTH, Format, Spec
+from wavesmith.codegen.expression.conversions import to_storage
+from wavesmith.codegen.values import Value, at_least, at_most, copysign, fma, is_nan, polynomial, where
 from wavesmith.dtypes import DTYPES, F16
-from wavesmith.ops.expression.conversions import to_storage
-from wavesmith.ops.expression.values import Value, at_least, at_most, copysign, fma, is_nan, polynomial, where
+from wavesmith.ops.quantize.spec import TABLE_LENGTH, Format, Spec
 from wavesmith.ops.quantize.tables import DECADES, largest_element
 
 SMALLEST_NORMAL = 2.0**-126

@@ -5,9 +5,9 @@ The nearest code can be off by 0.7% of the range, which is more than a small sca
 
 import math
 
-from wavesmith.bundle.quantization import TABLE_LENGTH, Spec
-from wavesmith.ops.expression.values import Value, fma, where
+from wavesmith.codegen.values import Value, fma, where
 from wavesmith.ops.quantize.codes import block_scale, encode, flushed, look_up, magnitude_key, read_nested_scale
+from wavesmith.ops.quantize.spec import TABLE_LENGTH, Spec
 
 OVERFLOWS = (2.0**128 - 2.0**119, 65520.0)  # the least numbers that round to infinity in bf16 and in f16
 

@@ -3,37 +3,25 @@
 from dataclasses import dataclass
 from typing import Any
 
-from wavesmith.bundle.quantization import FORMATS, NESTED_BLOCK, TABLE_LENGTH, U8, Spec
-from wavesmith.dtypes import F32, DType
-from wavesmith.ops.expression.conversions import from_storage, storage_type
-from wavesmith.ops.expression.values import Body, Value
+from wavesmith.bundle.manifest import FunctionCall
+from wavesmith.codegen.expression.conversions import from_storage, storage_type
+from wavesmith.codegen.interface import Binding, words_of
+from wavesmith.codegen.templates import render
+from wavesmith.codegen.values import Body, Value
+from wavesmith.dtypes import F32, U8
 from wavesmith.ops.quantize import codes, nesting, tables
 from wavesmith.ops.quantize.schedule import SHUFFLE_LANES, VECTOR_BYTES, Tiling
-from wavesmith.ops.templates import render
+from wavesmith.ops.quantize.spec import FORMATS, NESTED_BLOCK, TABLE_LENGTH, Spec
 from wavesmith.targets import Target
 
 
 @dataclass(frozen=True)
-class _Array:
-    name: str
-    dtype: DType
+class _Array(Binding):
     run: int = 1  # elements that a thread moves at once
 
     @property
-    def element(self) -> str:
-        return storage_type(self.dtype)
-
-    @property
-    def memory(self) -> str:
-        return f"memref<?x{self.element}, #hal.descriptor_type<storage_buffer>>"
-
-    @property
-    def tensor(self) -> str:
-        return f"tensor<?x{self.dtype.mlir}>"
-
-    @property
     def vector(self) -> str:
-        return f"vector<{self.run}x{self.element}>"
+        return f"vector<{self.run}x{self.storage}>"
 
     @property
     def words(self) -> str:
@@ -105,9 +93,9 @@ def _dequantize_code(spec: Spec, scale_type: str) -> dict[str, Any]:
     return {"scale": _scalar_code(*factors), "decode": _scalar_code(codes.decode(code, shrink, scale, spec))}
 
 
-def write_dispatch(name: str, tiling: Tiling, target: Target, is_centered: bool = False) -> str:
+def write_dispatch(call: FunctionCall, tiling: Tiling, target: Target) -> str:
     """A centered dispatch nests scales: it quantizes them less the array `nested_offset`."""
-    spec, form = tiling.spec, tiling.spec.format
+    spec, form, is_centered = tiling.spec, tiling.spec.format, call.function == "nest"
     x, data = _Array("x", spec.dtype, tiling.run), _Array("data", U8, tiling.run * form.bits // 8)
     scales = [_Array(part, dtype) for part, (dtype, _) in spec.parts(0).items() if part != "data"]
     own = [_Array("table", F32)] * spec.has_table
@@ -120,7 +108,7 @@ def write_dispatch(name: str, tiling: Tiling, target: Target, is_centered: bool 
         if not (form.fp8 or form.is_microscaled):
             lookups = [_Table("table", None if own else tables.boundaries(form))]
     else:
-        inputs, outputs, code = [data, *scales, *own], [x], _dequantize_code(spec, scales[0].element)
+        inputs, outputs, code = [data, *scales, *own], [x], _dequantize_code(spec, scales[0].storage)
         lookups = [_Table("table", None if own else tables.levels(form))]
     if is_centered or spec.nested:
         lookups.append(_Table("nested_table", tables.levels(FORMATS["int8"])))
@@ -130,12 +118,12 @@ def write_dispatch(name: str, tiling: Tiling, target: Target, is_centered: bool 
     swap = int(form.bits == 4 and not form.is_microscaled)
     return render(
         "quantize/kernel.mlir",
-        name=name,
+        name=call.function,
         tiling=tiling,
         spec=spec,
         inputs=inputs,
         outputs=outputs,
-        words=["count", *["length"] * (tiling.kind == "mean"), *(f"{each.name}_offset" for each in inputs + outputs)],
+        words=words_of(call),
         x=x,
         data=data,
         absmax=scales[0],

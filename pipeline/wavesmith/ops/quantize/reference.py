@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wavesmith.bundle.quantization import FORMATS, MEAN_FAN_IN, NESTED_BLOCK, Format, Spec
 from wavesmith.ops.quantize import tables
 from wavesmith.ops.quantize.codes import SMALLEST_NORMAL
 from wavesmith.ops.quantize.nesting import OVERFLOWS
+from wavesmith.ops.quantize.spec import FORMATS, MEAN_FAN_IN, NESTED_BLOCK, Format, Spec
 
 Array = NDArray[Any]
 _DYNAMIC = tables.levels(FORMATS["int8"])

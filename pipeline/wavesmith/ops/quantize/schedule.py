@@ -4,9 +4,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
-from wavesmith.bundle.quantization import Spec
-from wavesmith.errors import CompileError, SpecError
+from wavesmith.compiler.build import Spills
+from wavesmith.errors import SpecError
 from wavesmith.isa.summary import CodeSummary
+from wavesmith.ops.quantize.spec import Spec
+from wavesmith.schedules import Overrides, numbers_for
+from wavesmith.schedules.records import Values
 from wavesmith.targets import Target
 
 VECTOR_BYTES = 16
@@ -74,12 +77,10 @@ class Tiling:
 
     def lighter(self) -> "Tiling":
         remedy = "dequantize_vectors" if self.kind == "dequantize" else "bytes_per_thread"
-        raise CompileError(f"{self.spec} spills registers to memory; lower {remedy} or threads")
+        raise Spills(str(self.spec), f"{remedy} or threads")
 
     def script_parameters(self, target: Target) -> dict[str, str]:
         numbers = {
-            "DRIVER": target.driver,
-            "WAVE": self.schedule.wave_size,
             "THREADS": self.threads,
             "RUN": self.run,
             "NONTEMPORAL_LOADS": self.schedule.nontemporal_loads,
@@ -128,3 +129,10 @@ def tile_values(spec: Spec, target: Target, schedule: Schedule) -> Tiling:
 
 def tile_means(spec: Spec, target: Target, schedule: Schedule) -> Tiling:
     return Tiling("mean", spec, schedule, 1, 1, _CPU_MEANS if target.driver == "cpu" else schedule.threads)
+
+
+def schedule_for(target: Target, overrides: Overrides, record_key: Values | None = None) -> Schedule:
+    numbers, _ = numbers_for("quantize", target, overrides, record_key)
+    schedule = Schedule(**numbers)
+    schedule.check(target)
+    return schedule

@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from wavesmith.bundle.quantization import Format
 from wavesmith.dtypes import DTYPES
+from wavesmith.ops.quantize.spec import Format
 
 Table = NDArray[np.float32]
 DECADES = 7

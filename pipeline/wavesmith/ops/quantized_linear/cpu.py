@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wavesmith.codegen.emitter import GLOBAL, Emitter, Groups, divide, divide_up, smaller, vector_of, widen
+from wavesmith.codegen.tiles.product import CHUNK, Epilogue, Matrix
+from wavesmith.codegen.values import Value, fma, where
 from wavesmith.dtypes import BF16, F16
-from wavesmith.ops.expression.values import Value, fma, where
-from wavesmith.ops.gemm.emitter import GLOBAL, Emitter, Groups, divide, divide_up, smaller, vector_of, widen
-from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix
 from wavesmith.ops.quantize import tables
 from wavesmith.ops.quantized_linear.few_rows import store_result
 from wavesmith.ops.quantized_linear.shapes import CpuTask

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from wavesmith.codegen.emitter import Groups, divide, smaller
+from wavesmith.codegen.tiles.feeds import Share, Slab
+from wavesmith.codegen.tiles.lds import Image
+from wavesmith.codegen.tiles.product import CHUNK
+from wavesmith.codegen.values import Value
 from wavesmith.dtypes import DType
-from wavesmith.ops.expression.values import Value
-from wavesmith.ops.gemm.emitter import Groups, divide, smaller
-from wavesmith.ops.gemm.feeds import Share, Slab
-from wavesmith.ops.gemm.lds import Image
-from wavesmith.ops.gemm.product import CHUNK
 from wavesmith.ops.quantized_linear.weights import RUN, WORD, Weights
 
 

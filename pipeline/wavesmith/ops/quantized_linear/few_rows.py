@@ -7,11 +7,11 @@ the matrix instruction, and a block's scale multiplies its partial sum.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from wavesmith.codegen.emitter import Emitter, Groups, divide, divide_up, smaller, widen, words
+from wavesmith.codegen.tiles.instructions import Registers
+from wavesmith.codegen.tiles.product import CHUNK, Epilogue, Matrix
+from wavesmith.codegen.values import Value, fma, where
 from wavesmith.dtypes import F32
-from wavesmith.ops.expression.values import Value, fma, where
-from wavesmith.ops.gemm.emitter import Emitter, Groups, divide, divide_up, smaller, widen, words
-from wavesmith.ops.gemm.instructions import Registers
-from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix
 from wavesmith.ops.quantized_linear.shapes import PAIRS, FewRows
 from wavesmith.ops.quantized_linear.weights import RUN, SCALING_BYTES, WORD, Table, Weights
 

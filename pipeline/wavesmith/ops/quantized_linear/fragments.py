@@ -7,12 +7,12 @@ different groups. The other operand has slots, each for a row of x. A lane's sum
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from wavesmith.codegen.emitter import Emitter, divide, vector_of
+from wavesmith.codegen.expression.conversions import from_storage, storage_type
+from wavesmith.codegen.tiles.instructions import Mfma, Registers, Wmma
+from wavesmith.codegen.tiles.product import Factor, Product
+from wavesmith.codegen.values import Value, fma
 from wavesmith.dtypes import F32, DType
-from wavesmith.ops.expression.conversions import from_storage, storage_type
-from wavesmith.ops.expression.values import Value, fma
-from wavesmith.ops.gemm.emitter import Emitter, divide, vector_of
-from wavesmith.ops.gemm.instructions import Mfma, Registers, Wmma
-from wavesmith.ops.gemm.product import Factor, Product
 from wavesmith.targets import Target
 
 
@@ -91,6 +91,6 @@ def fragment_for(target: Target, dtype: DType) -> Fragment:
         return Fragment(target, dtype, abreast=target.wave_size // 4)
     if not target.generation:
         return _MmaSync(target, dtype, slots=8, loads=2, sums=4, is_matrix=True)
-    groups = {9: 4, 11: 1, 12: 2}[target.generation.major]
+    groups = {9: 4, 11: 1, 12: 2}[target.major]
     sums = 256 // target.wave_size
     return _AmdMatrix(target, dtype, groups, 16, 16, words=2 if groups == 1 else 1, sums=sums, is_matrix=True)

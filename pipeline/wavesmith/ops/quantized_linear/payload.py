@@ -8,51 +8,32 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from wavesmith.bundle.quantization import FORMATS
-from wavesmith.bundle.quantized_linear import Facts
-from wavesmith.dtypes import DType
-from wavesmith.errors import CompileError
+from wavesmith.bundle import manifest
+from wavesmith.bundle.conventions.matrix import PackedFacts
+from wavesmith.codegen.emitter import GLOBAL, Emitter, divide_up, widen
+from wavesmith.codegen.interface import Binding, words_of
+from wavesmith.codegen.templates import render
+from wavesmith.codegen.tiles.product import CHUNK, Epilogue, Matrix
+from wavesmith.codegen.tiles.promises import loop_promises
+from wavesmith.codegen.tiles.tile_program import TileProgram, ask_for_workgroups, batch_number
+from wavesmith.codegen.values import Value
+from wavesmith.compiler.build import Spills
 from wavesmith.isa.summary import CodeSummary
-from wavesmith.ops.expression.conversions import storage_type
-from wavesmith.ops.expression.values import Value
-from wavesmith.ops.gemm.emitter import GLOBAL, Emitter, divide_up, widen
 from wavesmith.ops.gemm.payload import apply_epilogue, scalar_words
-from wavesmith.ops.gemm.product import CHUNK, Epilogue, Matrix
-from wavesmith.ops.gemm.scheduled import loop_promises
-from wavesmith.ops.gemm.tile_program import TileProgram, ask_for_workgroups, batch_number
 from wavesmith.ops.quantize import tables
+from wavesmith.ops.quantize.spec import FORMATS
 from wavesmith.ops.quantized_linear.cpu import CpuProgram
 from wavesmith.ops.quantized_linear.feed import DequantizingFeed
 from wavesmith.ops.quantized_linear.few_rows import FewRowsProgram
 from wavesmith.ops.quantized_linear.shapes import CpuTask, FewRows, Numbers, Shape, Tiles
 from wavesmith.ops.quantized_linear.spec import Spec
 from wavesmith.ops.quantized_linear.weights import SCALING_BYTES, Table, Weights
-from wavesmith.ops.templates import render
 from wavesmith.targets import Target
 
 
-class Spills(CompileError):
-    """A variant needs more registers than a thread has."""
-
-
 @dataclass(frozen=True)
-class _Array:
-    name: str
-    dtype: DType
+class _Array(Binding):
     strides: tuple[int | None, ...] = ()  # of batch, row and column; None is passed at the call
-
-    @property
-    def memory(self) -> str:
-        return f"memref<?x{storage_type(self.dtype)}, #hal.descriptor_type<storage_buffer>>"
-
-    @property
-    def tensor(self) -> str:
-        return f"tensor<?x{'i8' if self.dtype.size == 1 else self.dtype.mlir}>"
-
-    @property
-    def words(self) -> list[str]:
-        open_axes = [axis for axis, stride in enumerate(self.strides) if stride is None]
-        return [f"{self.name}_offset", *(f"{self.name}_stride{axis}" for axis in open_axes)]
 
     def start(self, code: Emitter) -> Value:
         memory = code.pointer_to(Value(code, f"%{self.name}_memory", self.memory), GLOBAL)
@@ -70,7 +51,7 @@ class _Array:
 @dataclass(frozen=True)
 class Variant:
     spec: Spec
-    facts: Facts
+    facts: PackedFacts
     shape: Shape
     target: Target
 
@@ -80,12 +61,17 @@ class Variant:
 
     @property
     def _arrays(self) -> list[_Array]:
-        spec, strides = self.spec, self.facts.strides
+        spec, strides = self.spec, self.facts.views(self.target).strides
         parts = [_Array(name, dtype) for name, (dtype, _) in spec.weights.parts(0).items()]
         operands = [
             _Array(f"in{i}", each.dtype, strides(each.spread or "item")) for i, each in enumerate(spec.epilogue.arrays)
         ]
         return [_Array("x", spec.x, strides("a")), *parts, *operands, _Array("out", spec.out, strides("matrix"))]
+
+    @cached_property
+    def stored(self) -> manifest.Variant:
+        kernel = self.spec.signature
+        return self.facts.variant(self.name, kernel, self.spec.passed.arguments(kernel), self.target)
 
     def text(self) -> str:
         return self._written[0]
@@ -127,12 +113,14 @@ class Variant:
             FewRowsProgram(code, self.shape, weights, table("pairs", pairs, "i32"), x, m).write(epilogue)
         else:
             _write_tiles(TileProgram(code, self.shape.tiling, m, n, k, batches), weights, x, epilogue)
-        sizes = [(name, "i32") for name in ("m_word", "n_word", "k", "batches_word")]
         return render(
             "quantized_linear/kernel.mlir",
             name=self.name,
             arrays=arrays,
-            words=[*scalar_words(spec.passed), *sizes, *((word, "i64") for array in arrays for word in array.words)],
+            words=[
+                (name + "_word" * (name in ("%m", "%n", "%batches")), kind)
+                for name, kind in words_of(self.stored.calls[0])
+            ],
             tables={symbol: entries.ravel().tolist() for symbol, entries in constants.items()},
             lines=code.lines,
         ), code
@@ -141,8 +129,7 @@ class Variant:
         return self.shape.numbers()
 
     def script_parameters(self, target: Target) -> dict[str, str]:
-        numbers = {"WAVE": target.wave_size, "THREADS": self.shape.threads, "RESIDENT": self.shape.resident}
-        return {"DRIVER": target.driver, **{name: str(number) for name, number in numbers.items()}}
+        return {"THREADS": str(self.shape.threads), "RESIDENT": str(self.shape.resident)}
 
     def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
         if code.threads not in (None, self.shape.threads):
@@ -158,9 +145,7 @@ class Variant:
             yield from loop_promises(code, self.shape.tiling, self._written[1])
 
     def lighter(self) -> NoReturn:
-        """Other numbers need another payload, so it is for the caller to start again."""
-        remedy = "fragments, few_rows or waves" if isinstance(self.shape, FewRows) else "the tile's size"
-        raise Spills(f"{self.name} of {self.spec} spills registers on {self.target.name}; lower {remedy}")
+        raise Spills(self.name, "fragments, few_rows or waves" if isinstance(self.shape, FewRows) else "")
 
 
 def _write_tiles(program: TileProgram, weights: Weights, x: Matrix, epilogue: Epilogue) -> None:

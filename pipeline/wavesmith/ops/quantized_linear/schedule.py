@@ -3,17 +3,19 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from wavesmith.bundle.quantized_linear import ANY_K, MAX_K, Facts
+from wavesmith.bundle.conventions.matrix import PackedFacts
+from wavesmith.codegen.tiles.instructions import instructions_for
+from wavesmith.codegen.tiles.product import Factor, Product
+from wavesmith.codegen.tiles.schedule import Schedule as TileSchedule
+from wavesmith.codegen.tiles.tiling import Tiling
 from wavesmith.dtypes import F32
 from wavesmith.errors import SpecError
-from wavesmith.ops.gemm import table
-from wavesmith.ops.gemm.instructions import instructions_for
-from wavesmith.ops.gemm.product import Factor, Product
-from wavesmith.ops.gemm.tiling import Tiling
 from wavesmith.ops.quantized_linear.fragments import fragment_for
 from wavesmith.ops.quantized_linear.shapes import CpuTask, FewRows, Shape, Tiles
-from wavesmith.ops.quantized_linear.spec import Spec
+from wavesmith.ops.quantized_linear.spec import ANY_K, MAX_K, OP, Spec
 from wavesmith.ops.quantized_linear.weights import RUN, WORD
+from wavesmith.schedules import Overrides, numbers_for
+from wavesmith.schedules.records import Values
 from wavesmith.targets import Target
 
 _FMA_ROWS = 4  # more would not fit a lane's registers
@@ -42,7 +44,7 @@ class CpuSchedule:
     register_rows: int
     register_columns: int
 
-    def variants(self, spec: Spec, k_multiple: int, target: Target) -> dict[Facts, Shape]:
+    def variants(self, spec: Spec, k_multiple: int, target: Target) -> dict[PackedFacts, Shape]:
         powers = {
             "task_columns": (self.register_columns, _WIDEST_TILE),
             "task_depth": (64, 4096),
@@ -60,7 +62,7 @@ class CpuSchedule:
         one_row = replace(task, rows=1, register_rows=1)
         if one_row.is_direct:  # it reads each weight row straight through
             one_row = replace(one_row, depth=MAX_K, register_columns=1)
-        return {Facts(k_multiple, 1): one_row, Facts(k_multiple): task}
+        return {PackedFacts(k_multiple, 1): one_row, PackedFacts(k_multiple): task}
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class GpuSchedule:
     tiles: list[dict[str, int]]
     is_chosen: bool = False  # whether the user set the tiles
 
-    def variants(self, spec: Spec, k_multiple: int, target: Target) -> dict[Facts, Shape]:
+    def variants(self, spec: Spec, k_multiple: int, target: Target) -> dict[PackedFacts, Shape]:
         """In the order that a call tries them."""
         powers = {
             "few_rows": (16, 32),
@@ -104,7 +106,7 @@ class GpuSchedule:
         for tile in tiles[1:]:
             limits.append(max(limits[-1] + 1, tile["from"] // spec.n))
         pairs = [*((each.rows, each) for each in fewer), *zip([*limits, 0], shapes, strict=True)]
-        return {Facts(k_multiple, limit): shape for limit, shape in pairs}
+        return {PackedFacts(k_multiple, limit): shape for limit, shape in pairs}
 
     def _few_rows(self, spec: Spec, k_multiple: int, target: Target) -> list[FewRows]:
         fragment, is_loose = fragment_for(target, spec.x), k_multiple == ANY_K
@@ -132,7 +134,7 @@ class GpuSchedule:
         m, n, k, waves_m, waves_n, stages = (tile[key] for key in _TILE_KEYS[1:])
         if spec.x is F32:  # its operands take more LDS and registers, and more again with no matrix instruction
             m, n, k = min(m, 128), min(n, 64 if instruction == "fma" else 128), max(k // 2, min(k, RUN))
-        schedule = table.Schedule(
+        schedule = TileSchedule(
             instruction,
             m,
             n,
@@ -166,3 +168,8 @@ def _check_tiles(tiles: Any) -> None:
 
 
 Schedule = CpuSchedule | GpuSchedule
+
+
+def schedule_for(target: Target, overrides: Overrides, record_key: Values | None = None) -> Schedule:
+    numbers, chosen = numbers_for(OP, target, overrides, record_key)
+    return CpuSchedule(**numbers) if target.driver == "cpu" else GpuSchedule(**numbers, is_chosen="tiles" in chosen)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from wavesmith.bundle.quantized_linear import ANY_K
-from wavesmith.ops.gemm.tiling import Tiling
+from wavesmith.codegen.tiles.tiling import Tiling
 from wavesmith.ops.quantized_linear.fragments import Fragment
+from wavesmith.ops.quantized_linear.spec import ANY_K
 from wavesmith.ops.quantized_linear.weights import RUN, SCALING_BYTES, WORD
 
 PAIRS = 256  # entries in the table of two levels for each byte

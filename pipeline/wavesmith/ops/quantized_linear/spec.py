@@ -7,18 +7,20 @@ from typing import Any
 
 import msgspec
 
-from wavesmith.bundle import quantization
-from wavesmith.bundle.gemm import Spread
-from wavesmith.bundle.manifest import Parameter
-from wavesmith.bundle.quantized_linear import ANY_K, k_multiple_of
+from wavesmith.bundle.formula import formula
+from wavesmith.bundle.manifest import Kernel, Parameter, Spread
+from wavesmith.codegen.expression.nodes import Node
+from wavesmith.codegen.expression.scalars import Scalars
 from wavesmith.dtypes import F32, DType, find_dtype
 from wavesmith.errors import SpecError
-from wavesmith.ops.elementwise.spec import MAX_WORDS, SCALAR_TYPES, ScalarKind
-from wavesmith.ops.expression.nodes import Node
-from wavesmith.ops.expression.scalars import Scalars
 from wavesmith.ops.gemm.spec import EpilogueSpec, epilogue_from
+from wavesmith.ops.inputs import MAX_WORDS, ScalarKind, read_definition
+from wavesmith.ops.quantize import spec as quantization
+from wavesmith.schedules.records import Values
 
 OP = "quantized_linear"
+MAX_K = 2**22  # so that a workgroup's weights can be counted in 32 bits
+ANY_K = 1
 _FEWEST_COLUMNS, _MOST_COLUMNS = 2**10, 2**15  # beyond these, N makes no difference to a tiling
 
 
@@ -67,14 +69,13 @@ class Spec:
             raise SpecError(f"the epilogue has too many operands: the kernel needs {count} constants, of {MAX_WORDS}")
         near = min(max(1 << (n - 1).bit_length(), _FEWEST_COLUMNS), _MOST_COLUMNS)
         as_x = quantization.Spec("dequantize", weights.format, x, weights.block_size, weights.nested)
-        return Spec(as_x, epilogue, result.dtype, near, k_multiple_of(k))
+        return Spec(
+            as_x, epilogue, result.dtype, near, next(each for each in (128, 64, 32, ANY_K) if (k or 1) % each == 0)
+        )
 
     @staticmethod
     def from_entry(entry: Mapping[str, Any]) -> "Spec":
-        try:
-            given = msgspec.convert(entry, Definition)
-        except msgspec.ValidationError as error:
-            raise SpecError(str(error).replace("`$.", "`")) from None
+        given = read_definition(entry, Definition)
         if min(given.n, given.k) < 1:
             raise SpecError(f"n and k must be at least 1, not {given.n} and {given.k}")
         x, out = find_dtype(given.types.get("x", given.dtype)), find_dtype(given.out_dtype) if given.out_dtype else None
@@ -89,9 +90,13 @@ class Spec:
         return self.weights.dtype
 
     @property
-    def k_multiples(self) -> tuple[int, ...]:
-        """Of a bundle's variants, which end with general ones."""
-        return tuple(dict.fromkeys((self.k_multiple, ANY_K)))
+    def record_key(self) -> Values:
+        layer: Values = {
+            "format": self.weights.format.name,
+            "block_size": self.weights.block_size,
+            "nested": self.weights.nested,
+        }
+        return layer | {"dtype": self.x.name, "n": self.n, "k_multiple": self.k_multiple}
 
     @cached_property
     def result(self) -> Node:
@@ -101,17 +106,19 @@ class Spec:
     def passed(self) -> Scalars:
         return self.epilogue.passed(self.result)
 
-    @property
-    def operands(self) -> list[Parameter]:
-        return [Parameter(each.name, each.dtype.name, not each.spread) for each in self.epilogue.operands]
-
-    def signature(self) -> tuple[tuple[Parameter, ...], tuple[Parameter, ...]]:
-        parts = (Parameter(name, dtype.name) for name, (dtype, _) in self.weights.parts(0).items())
-        inputs = Parameter("x", self.x.name), *parts, Parameter("n", "i64", is_scalar=True), *self.operands
-        return inputs, (Parameter("out", self.out.name),)
+    @cached_property
+    def signature(self) -> Kernel:
+        """Flat codes do not say how many rows they have, so it is given `n`."""
+        place = 1 + len(self.weights.parts(0))
+        n, k = formula("argument(place)", place=place), formula("size(0, -1)")
+        parts = self.weights.parameters(formula("n * k", n=n, k=k))
+        first = Parameter("x", self.x.name, role="a"), *parts, Parameter("n", "i64", is_scalar=True, is_size=True)
+        requires = [formula("n >= 0", n=n), formula("k <= most", k=k, most=MAX_K)]
+        requires += [formula("dense(part)", part=part) for part in range(1, place)]
+        return self.epilogue.kernel(OP, self.definition(), first, self.out, requires)
 
     def definition(self) -> dict[str, Any]:
-        kinds, weights, epilogue = {dtype: kind for kind, dtype in SCALAR_TYPES.items()}, self.weights, self.epilogue
+        weights, epilogue = self.weights, self.epilogue
         definition = Definition(
             weights.format.name,
             self.x.name,
@@ -121,9 +128,6 @@ class Spec:
             self.k_multiple,
             types={each.name: each.dtype.name for each in epilogue.arrays},
             out_dtype=self.out.name,
-            activation=epilogue.activation,
-            epilogue=epilogue.text,
-            scalars={each.name: kinds[each.dtype] for each in epilogue.scalars},  # type: ignore[misc]
-            broadcast={each.name: each.spread for each in epilogue.arrays if each.spread},
+            **epilogue.keys(),
         )
         return {"op": OP, **msgspec.to_builtins(definition)}

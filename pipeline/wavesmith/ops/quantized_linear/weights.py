@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from wavesmith.bundle.quantization import NESTED_BLOCK, TABLE_LENGTH
+from wavesmith.codegen.emitter import Emitter, divide, smaller, vector_of, widen, words
+from wavesmith.codegen.values import Value, fma, is_nan, where
 from wavesmith.dtypes import F16, F32, DType
-from wavesmith.ops.expression.values import Value, fma, is_nan, where
-from wavesmith.ops.gemm.emitter import Emitter, divide, smaller, vector_of, widen, words
+from wavesmith.ops.quantize.spec import NESTED_BLOCK, TABLE_LENGTH
 
 LEVELS = 16
 WORD = 8  # codes in 32 bits

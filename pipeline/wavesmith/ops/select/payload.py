@@ -1,17 +1,19 @@
 """Fill mlir/select/ in. No text of the user's reaches the MLIR: inputs go by number."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from wavesmith.bundle.select import Views
+from wavesmith.bundle.conventions.flat import Walk
+from wavesmith.bundle.manifest import FunctionCall
+from wavesmith.codegen.expression.conversions import convert, from_storage, storage_type, to_storage
+from wavesmith.codegen.expression.lowering import lower
+from wavesmith.codegen.interface import words_of
+from wavesmith.codegen.templates import render
+from wavesmith.codegen.values import Body, Value
 from wavesmith.dtypes import DType, Kind
-from wavesmith.ops.expression.conversions import convert, from_storage, storage_type, to_storage
-from wavesmith.ops.expression.lowering import lower
-from wavesmith.ops.expression.values import Body, Value
 from wavesmith.ops.select.schedule import Schedule, staged_bytes, staged_sizes, sum_count, widest_item
 from wavesmith.ops.select.spec import Spec
-from wavesmith.ops.templates import render
 from wavesmith.targets import Target
 
 _TICKET_WORDS = 16  # a cache line of its own
@@ -81,9 +83,9 @@ def dispatch_names(name: str, target: Target) -> list[str]:
     return [f"{name}_sum", f"{name}_scan", name] if target.driver == "cpu" else [f"{name}_reset", name]
 
 
-def write_payload(spec: Spec, target: Target, variants: Mapping[Views, Schedule]) -> str:
+def write_payload(spec: Spec, target: Target, variants: Iterable[tuple[Walk, Schedule, FunctionCall]]) -> str:
     """Each schedule is fitted to its variant already."""
-    partial, total = _sum_types(spec)
+    partial, total = sum_types(spec)
     is_float = total == "f64"
     shared = {
         "driver": target.driver,
@@ -94,13 +96,13 @@ def write_payload(spec: Spec, target: Target, variants: Mapping[Views, Schedule]
         "nothing": "-0.0" if is_float else "0",  # adding +0.0 would change a sum of -0.0
     }
     functions = [
-        render("select/kernel.mlir", **shared, **_operands(spec, target, *each), **_tiling(spec, target, *each))
-        for each in variants.items()
+        render("select/kernel.mlir", **shared, **_operands(spec, target, *each), **_tiling(spec, target, *each[:2]))
+        for each in variants
     ]
     return "\n".join([render("select/types.mlir", **shared), *functions])
 
 
-def _sum_types(spec: Spec) -> tuple[str, str]:
+def sum_types(spec: Spec) -> tuple[str, str]:
     if spec.op != "cumsum":
         return "i32", "i64"
     letter = "f" if spec.summed_as.kind == Kind.FLOAT else "i"
@@ -111,7 +113,7 @@ def _run(spec: Spec, schedule: Schedule) -> int:
     return max(1, schedule.vector_bytes // widest_item(spec))
 
 
-def _tiling(spec: Spec, target: Target, views: Views, schedule: Schedule) -> dict[str, Any]:
+def _tiling(spec: Spec, target: Target, views: Walk, schedule: Schedule) -> dict[str, Any]:
     status_words, span = 2 if spec.op == "cumsum" else 1, schedule.items_per_thread * target.wave_size
     is_cpu, sums = target.driver == "cpu", sum_count(spec)
     mask_words = 0 if spec.op == "cumsum" else -(-span // 64)
@@ -146,12 +148,11 @@ def _tiling(spec: Spec, target: Target, views: Views, schedule: Schedule) -> dic
     }
 
 
-def _operands(spec: Spec, target: Target, views: Views, schedule: Schedule) -> dict[str, Any]:
-    form, (partial, total) = spec.form, _sum_types(spec)
-    words = [f"%{name}" for name in form.word_names(len(spec.arrays), views.rank)]
+def _operands(spec: Spec, target: Target, views: Walk, schedule: Schedule, call: FunctionCall) -> dict[str, Any]:
+    (partial, total), words = sum_types(spec), _Values(words_of(call))
 
     def view(name: str, shared: str) -> _Values:
-        own = [(word, "i64") for word in words if word.startswith((f"%{name}_stride", shared))]
+        own = [word for word in words if word[0].startswith((f"%{name}_stride", shared))]
         return _Values([(f"%{name}", "!global"), *own])
 
     inputs = [_Array(f"in{i}", each.dtype.size, view(f"in{i}", "%size")) for i, each in enumerate(spec.arrays)]
@@ -183,22 +184,22 @@ def _operands(spec: Spec, target: Target, views: Views, schedule: Schedule) -> d
     return {
         "op": spec.op,
         "axes": spec.axes,
-        "count": form.counts,
+        "count": spec.counts,
         "is_joined": spec.layout == "joined",
         "inputs": inputs,
         "outputs": outputs,
-        "written": [*outputs, *([_Array("count", 8, _Values())] if form.counts else [])],
+        "written": [*outputs, *([_Array("count", 8, _Values())] if spec.counts else [])],
         "staged": staged,
         "key": key,
         "scalars": scalars,
-        "words": scalars + [(word, "i64") for word in words],
+        "words": words,
         "reading": views_of_inputs + scalars + [("%n", "i64")],
         "runs": _Values((f"%{array.name}_run", f"vector<{_run(spec, schedule)}x{array.bits}>") for array in inputs),
         "sums": sums,
         "carried": sums + ([("%key", key.bits)] if key else []),
         "term_arguments": items + ([("%previous", key.bits), ("%is_origin", "i1")] if key else []) + scalars,
         "shuffled": {partial, total, *([key.bits] if key else [])},
-        "terms": _terms(spec, target),
+        "terms": terms_of(spec, target),
         "rounding": _rounding(spec),
     }
 
@@ -208,7 +209,7 @@ def _decoded(body: Body, name: str, dtype: DType) -> Value:
     return from_storage(bits if storage_type(dtype) == bits.type else bits.reinterpret(), dtype)
 
 
-def _terms(spec: Spec, target: Target) -> _Code:
+def terms_of(spec: Spec, target: Target) -> _Code:
     body, first = Body(), spec.inputs[0]
     values = {each.name: _decoded(body, f"%in{i}_item", each.dtype) for i, each in enumerate(spec.arrays)}
     values |= spec.passed.inputs([Value(body, *word) for word in spec.passed.words])
@@ -232,7 +233,7 @@ def _terms(spec: Spec, target: Target) -> _Code:
 def _rounding(spec: Spec) -> _Code:
     """From the value that an output is given to the bits that it stores."""
     body = Body()
-    value = Value(body, "%value", _sum_types(spec)[0])
+    value = Value(body, "%value", sum_types(spec)[0])
     if spec.op == "cumsum" and value.is_float:
         value = to_storage(value, spec.summed_as)
         value = value.reinterpret() if value.is_float else value

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from wavesmith.errors import CompileError
+from wavesmith.compiler.build import Spills
 from wavesmith.isa.assembly import parse_assembly
 from wavesmith.isa.summary import CodeSummary, split_functions
 from wavesmith.ops.select.schedule import Schedule
@@ -24,10 +24,10 @@ class Scheduled:
         return self.schedule.numbers() if self.moves_items else {"threads": self.schedule.threads}
 
     def script_parameters(self, target: Target) -> dict[str, str]:
-        return {"DRIVER": target.driver, "THREADS": str(self.schedule.threads), "WAVE": str(target.wave_size)}
+        return {"THREADS": str(self.schedule.threads)}
 
     def lighter(self) -> "Scheduled":
-        raise CompileError(f"{self.name} spills registers to memory; lower loads_in_flight, vector_bytes or threads")
+        raise Spills(self.name, "loads_in_flight, vector_bytes or threads")
 
     def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
         """The payload is written for these numbers, so they must hold under any script."""

@@ -2,9 +2,11 @@
 
 from dataclasses import asdict, dataclass, replace
 
-from wavesmith.bundle.select import Views
+from wavesmith.bundle.conventions.flat import Walk
 from wavesmith.errors import SpecError, suggest
 from wavesmith.ops.select.spec import Spec
+from wavesmith.schedules import Overrides, numbers_for
+from wavesmith.schedules.records import Values
 from wavesmith.targets import Target
 
 TILE_ORDERS = ("ticket", "block_id")
@@ -25,7 +27,7 @@ class Schedule:
     status_bytes: int
     tile_order: str
     # The numbers that the user gave. They are kept as given, where a default would be lowered to fit.
-    chosen: frozenset[str] = frozenset()
+    chosen: tuple[str, ...] = ()
 
     def check(self, target: Target) -> None:
         is_cpu = target.driver == "cpu"
@@ -62,7 +64,7 @@ class Schedule:
             run //= 2
         return run
 
-    def fitted(self, spec: Spec, target: Target, views: Views) -> "Schedule":
+    def fitted(self, spec: Spec, target: Target, views: Walk) -> "Schedule":
         """The numbers that one variant really gets."""
         if target.driver == "cpu":
             return self
@@ -120,10 +122,8 @@ def widest_item(spec: Spec) -> int:
     return max([each.dtype.size for each in spec.arrays] + (staged_sizes(spec) if spec.op == "cumsum" else []))
 
 
-def contiguous_views(spec: Spec, target: Target, schedule: Schedule) -> Views:
-    return Views(0, schedule.run_for(spec) if target.needs_aligned_vectors else 1)
-
-
-def bundled_variants(spec: Spec, target: Target, schedule: Schedule) -> list[Views]:
-    """Fastest first. The last takes any view."""
-    return list(dict.fromkeys([contiguous_views(spec, target, schedule), Views(1), Views(spec.max_rank)]))
+def schedule_for(target: Target, overrides: Overrides, record_key: Values | None = None) -> Schedule:
+    numbers, chosen = numbers_for("select", target, overrides, record_key)
+    schedule = Schedule(**numbers, chosen=chosen)
+    schedule.check(target)
+    return schedule

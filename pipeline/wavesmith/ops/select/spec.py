@@ -7,21 +7,31 @@ from typing import Any, Literal
 
 import msgspec
 
-from wavesmith.bundle.manifest import Parameter
-from wavesmith.bundle.select import Form
+from wavesmith.bundle.formula import formula
+from wavesmith.bundle.manifest import Kernel, Parameter
+from wavesmith.codegen.expression.nodes import Node, Weight, converted
+from wavesmith.codegen.expression.promotion import as_stored, assign_types
+from wavesmith.codegen.expression.scalars import Scalars
+from wavesmith.codegen.expression.syntax import Expression, parse
 from wavesmith.dtypes import BOOL, I64, U64, DType, Kind, find_dtype
 from wavesmith.errors import SpecError, suggest
-from wavesmith.ops.elementwise.spec import MAX_ARRAYS, MAX_WORDS, SCALAR_TYPES, Input, ScalarKind
-from wavesmith.ops.expression.nodes import Node, Weight, converted
-from wavesmith.ops.expression.promotion import as_stored, assign_types
-from wavesmith.ops.expression.scalars import Scalars
-from wavesmith.ops.expression.syntax import Expression, parse
+from wavesmith.ops.inputs import (
+    MAX_ARRAYS,
+    MAX_WORDS,
+    Input,
+    ScalarKind,
+    as_recorded,
+    keys_of,
+    read_definition,
+    recorded_types,
+)
+from wavesmith.schedules.records import Values
 
 OPS = ("select", "partition", "unique_consecutive", "nonzero", "cumsum")
 LAYOUTS = ("separate", "joined")
 _MAX_RANK = 6
 _MAX_AXES = 16
-_CALL_OPTIONS = {"count", "out", "device", "stream", "launcher", "layout", "schedule", "transform"}
+CALL_OPTIONS = {"count", "out", "device", "stream", "launcher", "layout", "schedule", "transform"}
 
 
 class Definition(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -51,7 +61,7 @@ class Spec:
     def __post_init__(self) -> None:
         self._check_options()
         # The state takes one of a kernel's arrays.
-        if (count := len(self.arrays) + len(self.output_dtypes) + bool(self.form.counts)) >= MAX_ARRAYS:
+        if (count := len(self.arrays) + len(self.output_dtypes) + bool(self.counts)) >= MAX_ARRAYS:
             raise SpecError(
                 f"this {self.op} has {count} arrays, inputs, results and count together; the limit is {MAX_ARRAYS - 1}"
             )
@@ -94,27 +104,32 @@ class Spec:
         given = self.inputs[0].dtype
         return self.sum_dtype or (given if given.kind == Kind.FLOAT or given is U64 else I64)
 
-    @cached_property
-    def form(self) -> Form:
-        parts = len(self.predicates) + 1 if self.op == "partition" and self.layout == "separate" else 1
-        is_whole = self.op == "cumsum" or self.layout == "joined"
-        return Form(self.columns, parts, 0 if self.op == "cumsum" else parts, is_whole, self.axes)
+    @property
+    def parts(self) -> int:
+        return len(self.predicates) + 1 if self.op == "partition" and self.layout == "separate" else 1
+
+    @property
+    def counts(self) -> int:
+        return 0 if self.op == "cumsum" else self.parts
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether each result is as long as the input."""
+        return self.op == "cumsum" or self.layout == "joined"
 
     @property
     def output_dtypes(self) -> tuple[DType, ...]:
         """Each column of the first part, then each of the next."""
         if self.op in ("nonzero", "cumsum"):
             return (I64 if self.op == "nonzero" else self.summed_as,)
-        return tuple(each.dtype for each in self.inputs[: self.columns]) * self.form.parts
+        return tuple(each.dtype for each in self.inputs[: self.columns]) * self.parts
 
     @property
     def max_rank(self) -> int:
         """The most dimensions whose sizes and strides fit among a kernel's constants, at two words each."""
-        for rank in range(_MAX_RANK, 0, -1):
-            names = self.form.word_names(len(self.arrays), rank)
-            if 2 * (len(names) + len(self.passed)) <= MAX_WORDS:
-                return rank
-        return 0
+        outputs = len(self.output_dtypes) * (3 if self.axes > 1 else 2) + self.parts + max(0, self.axes - 1)
+        left = MAX_WORDS // 2 - len(self.passed) - outputs - bool(self.counts) - len(self.arrays)
+        return min(_MAX_RANK, left // (len(self.arrays) + 1))
 
     @cached_property
     def tests(self) -> tuple[Node, ...]:
@@ -123,25 +138,34 @@ class Spec:
         nodes = [assign_types(predicate, types)[0] for predicate in self.predicates]
         return tuple(converted(as_stored(node), BOOL) for node in nodes)
 
-    def signature(self) -> tuple[tuple[Parameter, ...], tuple[Parameter, ...]]:
-        inputs = tuple(
-            Parameter(
-                each.name, each.dtype.name, each.weight == Weight.SCALAR, () if each.weight == Weight.ZERO_DIM else None
-            )
-            for each in self.inputs
+    @cached_property
+    def signature(self) -> Kernel:
+        shape, role = (formula("count(0)"), *[self.axes] * bool(self.axes)), "" if self.is_whole else "room"
+        outputs = [Parameter(f"out{i}", each.name, shape=shape, role=role) for i, each in enumerate(self.output_dtypes)]  # type: ignore[arg-type]
+        outputs += [Parameter("count", I64.name, shape=(self.counts,) * (self.counts > 1), role="count")] * bool(
+            self.counts
         )
-        outputs = [Parameter(f"out{i}", dtype.name) for i, dtype in enumerate(self.output_dtypes)]
-        return inputs, (*outputs, *([Parameter("count", I64.name, shape=())] if self.layout == "joined" else []))
+        requires = (formula("max(rank(0), 1) == axes", axes=self.axes),) * bool(self.axes)
+        inputs = tuple(each.parameter for each in self.inputs)
+        return Kernel("", "select", self.definition(), inputs, tuple(outputs), requires=requires)
+
+    @cached_property
+    def record_key(self) -> Values:
+        where = "; ".join(as_recorded(predicate.text, self.inputs) for predicate in self.predicates)
+        key: Values = {
+            "op": self.op,
+            "where": where,
+            "types": recorded_types(self.inputs, self.output_dtypes),
+            "axes": self.axes,
+        }
+        return {name: value for name, value in key.items() if value}
 
     def definition(self) -> dict[str, Any]:
-        kinds = {dtype: kind for kind, dtype in SCALAR_TYPES.items()}
         entry = {
             "op": self.op,
             "where": [predicate.text for predicate in self.predicates],
             "columns": [each.name for each in self.inputs[: self.columns]],
-            "types": {each.name: each.dtype.name for each in self.arrays},
-            "scalars": {each.name: kinds[each.dtype] for each in self.scalars},
-            "broadcast": {each.name: "item" for each in self.arrays if each.weight == Weight.ZERO_DIM},
+            **keys_of(self.inputs),
             "layout": self.layout if self.op == "partition" else "",
             "axes": self.axes,
             "sum_dtype": self.summed_as.name if self.op == "cumsum" else "",
@@ -158,16 +182,13 @@ def parse_predicate(text: str) -> Expression:
 
 def input_names(columns: tuple[str, ...], predicates: tuple[Expression, ...]) -> tuple[str, ...]:
     names = tuple(dict.fromkeys([*columns, *(name for predicate in predicates for name in predicate.names)]))
-    for name in _CALL_OPTIONS.intersection(names):
+    for name in CALL_OPTIONS.intersection(names):
         raise SpecError(f"{name!r} is an option of the call, so it cannot name an input")
     return names
 
 
 def spec_from(op: str, entry: Mapping[str, Any]) -> Spec:
-    try:
-        definition = msgspec.convert(entry, Definition)
-    except msgspec.ValidationError as error:
-        raise SpecError(str(error).replace("`$.", "`")) from None
+    definition = read_definition(entry, Definition)
     texts = [definition.where] if isinstance(definition.where, str) else definition.where
     by_flags = not texts and op in ("select", "partition")
     predicates = tuple(map(parse_predicate, ["flags"] if by_flags else texts))
@@ -182,14 +203,7 @@ def spec_from(op: str, entry: Mapping[str, Any]) -> Spec:
     def describe(name: str) -> Input:
         if name in columns and (name in definition.scalars or name in definition.broadcast):
             raise SpecError(f"{name!r} is a column, so it must be a whole array")
-        if name in definition.scalars:
-            if name in definition.types or name in definition.broadcast:
-                raise SpecError(f"{name!r} is given both as a scalar and as an array")
-            return Input(name, SCALAR_TYPES[definition.scalars[name]], Weight.SCALAR)
-        dtype = definition.types.get(name, "bool" if by_flags and name == "flags" else definition.dtype)
-        if not dtype:
-            raise SpecError(f"{name!r} has no type; give a dtype, or name it as a scalar")
-        return Input(name, find_dtype(dtype), Weight.ZERO_DIM if name in definition.broadcast else Weight.ARRAY)
+        return Input.defined(name, definition, "bool" if by_flags and name == "flags" else definition.dtype)
 
     sum_dtype = find_dtype(definition.sum_dtype) if definition.sum_dtype else None
     inputs = tuple(map(describe, names))

@@ -14,7 +14,7 @@ from wavesmith.runtime.drivers import Launcher, Parameters
 from wavesmith.runtime.drivers.gpu import GpuDriver, Library
 from wavesmith.targets import TARGETS
 
-_COMPUTE_CAPABILITY_MAJOR = 75
+_MULTIPROCESSOR_COUNT, _COMPUTE_CAPABILITY_MAJOR = 16, 75
 _MAX_DYNAMIC_SHARED_SIZE = 8
 _WRONG_CONTEXT = (201, 400)  # none is current; another device's is
 
@@ -63,6 +63,7 @@ class CudaDriver(GpuDriver):
         device, name = library.query("cuDeviceGet", index), ctypes.create_string_buffer(256)
         library.call("cuDeviceGetName", name, len(name), device)
         self.product, self.target = name.value.decode(), TARGETS["cuda"]
+        self.units = library.query("cuDeviceGetAttribute", _MULTIPROCESSOR_COUNT, device)
         if library.query("cuDeviceGetAttribute", _COMPUTE_CAPABILITY_MAJOR, device) < 8:
             raise DeviceError(f"{self.product} is too old; the cuda target needs compute capability 8.0")
         # The context that PyTorch and IREE use too.
@@ -84,7 +85,8 @@ class CudaDriver(GpuDriver):
         return function
 
     def launcher(self, function: Any, sizes: tuple[int, ...], parameters: Parameters) -> Launcher:
-        configuration, pointers = _LaunchConfiguration(sizes), parameters.pointers
+        configuration, pointers = _LaunchConfiguration(sizes), byref(parameters.pointers)
+        function = c_void_p.from_param(function.value)  # converted once, and not at each launch
         reference, launch_kernel = byref(configuration), self.library.quick("cuLaunchKernelEx")
 
         def launch(stream: int) -> None:

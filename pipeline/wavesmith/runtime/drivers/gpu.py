@@ -73,6 +73,7 @@ class GpuDriver(ABC):
     NAMES: ClassVar[Mapping[str, str]]
     target: Target
     product: str
+    units: int
 
     def __init__(self, library: Library, index: int) -> None:
         self.library = library

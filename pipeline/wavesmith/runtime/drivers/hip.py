@@ -1,5 +1,6 @@
 """AMD's HIP module API, through ctypes."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_size_t, c_void_p
@@ -30,11 +31,15 @@ class HipDriver(GpuDriver):
                 f"there is no hip:{index}; HIP finds {library.device_count()} GPUs (try `wavesmith doctor`)"
             )
         self._pool = Pool(library)
-        self.product, chip = library.describe(index)
+        self.product, chip, processors = library.describe(index)
         try:
             self.target = find_target(chip)
         except SpecError:
-            raise DeviceError(f"hip:{index} is a {chip}, which is not among `wavesmith targets`") from None
+            raise DeviceError(
+                f"hip:{index} is a {chip}, which is not among `wavesmith targets`; describe it in a file"
+            ) from None
+        # On a Radeon, HIP counts pairs of CUs unless it is told not to.
+        self.units = processors * (2 if self.target.major > 9 and os.environ.get("GPU_ENABLE_WGP_MODE") != "0" else 1)
 
     @contextmanager
     def current(self) -> Iterator[None]:

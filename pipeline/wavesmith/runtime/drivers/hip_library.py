@@ -14,7 +14,7 @@ from wavesmith.runtime.drivers.gpu import Library
 
 _NO_DEVICE = 100
 # hipDeviceProp_tR0600. No attribute gives the gfx name, and the unsuffixed call fills ROCm 5's layout.
-PROPERTIES_SIZE, ARCH_NAME_OFFSET = 1472, 1160
+PROPERTIES_SIZE, ARCH_NAME_OFFSET, MULTIPROCESSOR_COUNT = 1472, 1160, 63
 _SYSTEM_NAMES = ("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so", "amdhip64_7.dll", "amdhip64_6.dll")
 
 
@@ -33,11 +33,12 @@ class HipLibrary(Library):
         number = self.query("hipRuntimeGetVersion")
         return f"{number // 10_000_000}.{number // 100_000 % 100}"
 
-    def describe(self, index: int) -> tuple[str, str]:
-        """A GPU's product name, and its gfx name with suffixes."""
+    def describe(self, index: int) -> tuple[str, str, int]:
+        """A GPU's product name, its gfx name with suffixes, and its count of multiprocessors."""
         properties = ctypes.create_string_buffer(PROPERTIES_SIZE)
         self.call("hipGetDevicePropertiesR0600", properties, index)
-        return properties.value.decode(), ctypes.string_at(ctypes.addressof(properties) + ARCH_NAME_OFFSET).decode()
+        chip = ctypes.string_at(ctypes.addressof(properties) + ARCH_NAME_OFFSET).decode()
+        return properties.value.decode(), chip, self.query("hipDeviceGetAttribute", MULTIPROCESSOR_COUNT, index)
 
 
 def _already_loaded() -> list[str]:

@@ -160,7 +160,5 @@ def take_cache_policy(modifiers: Modifiers, loading: bool, context: Context) -> 
     modifiers.choice("scope", ("SCOPE_CU", "SCOPE_SE", "SCOPE_DEV", "SCOPE_SYS"))
     hints = ("RT", "NT", "HT", "LU", "WB", "BYPASS", "NT_RT", "RT_NT", "NT_HT", "NT_WB", "RETURN", "NT_RETURN")
     modifiers.choice("th", tuple(f"TH_{kind}_{hint}" for kind in ("LOAD", "STORE", "ATOMIC") for hint in hints))
-    generation = context.target.generation
-    if generation is None:
-        return False
-    return set(generation.nontemporal_load if loading else generation.nontemporal_store) <= set(modifiers.words)
+    target = context.target
+    return set(target.nontemporal_load if loading else target.nontemporal_store) <= set(modifiers.words)

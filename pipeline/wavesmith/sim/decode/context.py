@@ -61,7 +61,7 @@ class Context:
 
     @property
     def major(self) -> int:
-        return self.target.generation.major if self.target.generation else 0
+        return self.target.major
 
     def label(self, name: str) -> int:
         if name not in self.kernel.labels:

@@ -1,0 +1,1 @@
+"""Write MLIR values from Python: expressions, vectors, matrix instructions and the tile program."""

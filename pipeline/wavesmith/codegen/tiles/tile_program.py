@@ -1,0 +1,150 @@
+"""One workgroup's part of a matrix product, written out from a schedule's numbers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from wavesmith.codegen.emitter import Emitter, Groups, divide, divide_up, smaller
+from wavesmith.codegen.tiles.feeds import DenseFeed, Feed, ScaleFeed, Share, TransposingFeed
+from wavesmith.codegen.tiles.instructions import Registers, Row
+from wavesmith.codegen.tiles.main_loop import MainLoop
+from wavesmith.codegen.tiles.product import MX_BLOCK, Epilogue, Matrix
+from wavesmith.codegen.tiles.results import Axis, Results
+from wavesmith.codegen.tiles.tiling import Tiling
+from wavesmith.codegen.values import Value
+
+Rows = list[tuple[Value, Callable[[], Row]]]  # for each of a lane's rows, where it is and its sums
+
+
+def ask_for_workgroups(code: Emitter, count: Value, batches: Value) -> None:
+    sizes = ", ".join(size.to("index_castui", "index").name for size in (count, batches))
+    code.effect(f"iree_codegen.workgroup_count_hint({sizes})")
+
+
+def batch_number(code: Emitter) -> Value:
+    return code.index("hal.interface.workgroup.id[1] : index")
+
+
+@dataclass
+class TileProgram:
+    """Sizes are i32 values. Each factor is a matrix of (M or N) by K, and so are MX scales."""
+
+    code: Emitter
+    tiling: Tiling
+    m: Value
+    n: Value
+    k: Value
+    batches: Value
+
+    def __post_init__(self) -> None:
+        code, schedule = self.code, self.tiling.schedule
+        self.lds = code.allocate_lds(self.tiling.lds_bytes)
+        self.thread = code.index(f"gpu.thread_id x upper_bound {self.tiling.threads}")
+        wave, self._lane = divide(self.thread, code.target.wave_size)
+        down, across = divide(wave, schedule.waves_n)
+        self._wave_start = down * (schedule.tile_m // schedule.waves_m), across * (schedule.tile_n // schedule.waves_n)
+        self._tile_start = self._choose_tile()
+
+    def _choose_tile(self) -> tuple[Value, Value]:
+        schedule = self.tiling.schedule
+        rows, columns = divide_up(self.m, schedule.tile_m), divide_up(self.n, schedule.tile_n)
+        ask_for_workgroups(self.code, rows * columns, self.batches)
+        number = self.code.index("hal.interface.workgroup.id[0] : index")
+        if schedule.xcds > 1:  # workgroups are dealt to the dies in turn; give each die's cache a run of tiles
+            (turn, die), (each, extra) = divide(number, schedule.xcds), divide(rows * columns, schedule.xcds)
+            number = die * each + smaller(die, extra) + turn
+        band, within = divide(number, columns * schedule.group_m)
+        column, row = divide(within, smaller(rows - band * schedule.group_m, schedule.group_m))
+        row, column = self._in_scalar_register(row), self._in_scalar_register(column)
+        return (band * schedule.group_m + row) * schedule.tile_m, column * schedule.tile_n
+
+    def _in_scalar_register(self, value: Value) -> Value:
+        """LLVM divides small numbers in vector registers, and would then put a loop around each load that uses one."""
+        if self.code.target.driver != "hip":
+            return value
+        return self.code.emit(f"rocdl.readfirstlane {value.name} : i32", "i32")
+
+    def share_of(self, matrix: Matrix, is_b: bool) -> Share:
+        schedule = self.tiling.schedule
+        size, limit = (schedule.tile_n, self.n) if is_b else (schedule.tile_m, self.m)
+        return Share(self.code, matrix, self._tile_start[is_b], size, limit, self.thread, self.tiling.threads)
+
+    def feed(self, matrix: Matrix, is_b: bool) -> Feed:
+        tiling = self.tiling
+        factor, image = tiling.factors[is_b], tiling.images[is_b]
+        kind = TransposingFeed if tiling.transposes_in_registers(factor) else DenseFeed
+        return kind(self.share_of(matrix, is_b), factor, image, tiling.is_direct(factor))
+
+    def write(self, a: Matrix, b: Matrix, epilogue: Epilogue, scales: Sequence[Matrix] = ()) -> None:
+        feeds = [self.feed(a, False), self.feed(b, True)]
+        per_scale = MX_BLOCK // self.tiling.product.values_per_element
+        for is_b, matrix in enumerate(scales):
+            feeds.append(ScaleFeed(self.share_of(matrix, bool(is_b)), self.tiling.images[2 + is_b], per_scale))
+        self.write_from(feeds, epilogue)
+
+    def write_from(self, feeds: Sequence[Feed], epilogue: Epilogue) -> None:
+        self._store(MainLoop(self.code, self.tiling, feeds, self._read, self.lds, self.k).run(), epilogue)
+
+    def _read(self, is_b: bool, fragment: int, step: int, stage: Value) -> Registers:
+        code, instruction, image = self.code, self.tiling.instruction, self.tiling.images[is_b]
+        start, size = self._wave_start[is_b], self.tiling.product.a.dtype.size
+        first_outer = fragment * (instruction.n if is_b else instruction.m)
+
+        def locate(outer: Value, byte: Value, more_outer: int, more_bytes: int) -> Value:
+            outer, more_outer, more_bytes = (
+                start + outer,
+                first_outer + more_outer,
+                step * instruction.step_bytes + more_bytes,
+            )
+            if image.along_k:
+                return image.at(code, stage, outer, byte, more_outer, more_bytes)
+            return image.at(code, stage, divide(byte, size)[0], outer * size, more_bytes // size, more_outer * size)
+
+        registers = instruction.read(code, locate, self._lane, is_b, image.along_k)
+        if self.tiling.product.mx:  # each group of lanes brings the scale of one block of K
+            block, outer = divide(self._lane, instruction.m)
+            blocks = code.target.wave_size // instruction.m
+            pointer = self.tiling.images[2 + is_b].at(code, stage, start + outer, block, first_outer, step * blocks)
+            registers.append(code.load(pointer, "i8", 1).to("extui", "i32"))
+        return registers
+
+    def regroup(self, results: Results, rows: Rows) -> tuple[Results, Rows]:
+        """A subclass may deal the sums out among the lanes anew."""
+        return results, rows
+
+    def _store(self, sums: Groups, epilogue: Epilogue) -> None:
+        code, tiling, instruction = self.code, self.tiling, self.tiling.instruction
+        first_row, first_column = (
+            tile + wave + lane
+            for tile, wave, lane in zip(
+                self._tile_start, self._wave_start, instruction.first_sum(self._lane), strict=True
+            )
+        )
+        row_axis, column_axis = (
+            Axis(size, factor.outer_multiple, tile, tiling.loaded_together(factor))
+            for size, factor, tile in zip((self.m, self.n), tiling.factors, tiling.tile, strict=True)
+        )
+        down, across = tiling.fragments
+
+        def row_of(fragment_row: int, row: int) -> Row:
+            fragments = sums[fragment_row * across : (fragment_row + 1) * across]
+            return [piece for each in fragments for piece in instruction.row(code, each, self._lane, row)]
+
+        def room() -> Value:
+            code.barrier()
+            return code.advance(self.lds, self.thread * (4 * (results.count * results.piece + 1)))
+
+        rows: Rows = [
+            (first_row + (i * instruction.m + row), partial(row_of, i, row))
+            for i in range(down)
+            for row in instruction.lane_rows
+        ]
+        count = tiling.tile[1] // tiling.schedule.waves_n // instruction.pitch
+        results = Results(
+            code, epilogue, row_axis, column_axis, first_column, count, instruction.piece, instruction.pitch
+        )
+        results, rows = self.regroup(results, rows)
+        is_tidy = (
+            epilogue.is_regular and tiling.product.b.outer_multiple % max(results.piece, results.columns.group) == 0
+        )
+        results.write(rows, self._tile_start[1] + tiling.tile[1], None if is_tidy else room)

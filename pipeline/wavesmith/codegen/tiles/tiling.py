@@ -1,0 +1,186 @@
+"""What follows from a schedule's numbers for one product, and which numbers are legal."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from wavesmith.codegen.tiles.instructions import Instruction, instructions_for
+from wavesmith.codegen.tiles.lds import Image, spread_far_rows, spread_rows, spread_turned_rows
+from wavesmith.codegen.tiles.order import letters_of
+from wavesmith.codegen.tiles.product import CHUNK, MX_BLOCK, Factor, Product
+from wavesmith.codegen.tiles.schedule import Schedule
+from wavesmith.errors import SpecError, suggest
+from wavesmith.targets import Target
+
+_RANGES = {
+    "tile_m": (8, 512), "tile_n": (16, 512), "tile_k": (4, 1024), "waves_m": (1, 16), "waves_n": (1, 16),
+    "stages": (1, 8), "group_m": (1, 64), "xcds": (1, 64), "split_k": (0, 256),
+}  # fmt: skip
+_PANEL_BYTES = 128
+_SPARE_REGISTERS = 12  # the fewest that addresses and counters ever take
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A schedule applied to a product on a GPU. Making one raises SpecError if the schedule is illegal there."""
+
+    schedule: Schedule
+    product: Product
+    target: Target
+
+    def __post_init__(self) -> None:
+        if problem := self._problem():
+            tile = "x".join(map(str, (*self.tile, self.schedule.tile_k)))
+            raise SpecError(
+                f"the {tile} schedule is illegal for {self.product.a.dtype} on {self.target.name}: {problem}"
+            )
+
+    @cached_property
+    def instruction(self) -> Instruction:
+        return instructions_for(self.product, self.target)[self.schedule.instruction]
+
+    @property
+    def factors(self) -> tuple[Factor, Factor]:
+        return self.product.a, self.product.b
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        return self.schedule.tile_m, self.schedule.tile_n
+
+    @property
+    def threads(self) -> int:
+        return self.schedule.waves_m * self.schedule.waves_n * self.target.wave_size
+
+    @property
+    def depth(self) -> int:
+        """Stored elements of K in a tile."""
+        return self.schedule.tile_k // self.product.values_per_element
+
+    @property
+    def depth_bytes(self) -> int:
+        return self.depth * self.product.a.dtype.size
+
+    @property
+    def steps(self) -> int:
+        return self.depth_bytes // self.instruction.step_bytes
+
+    @property
+    def fragments(self) -> tuple[int, int]:
+        """Down and across a wave's share of the tile."""
+        schedule, instruction = self.schedule, self.instruction
+        return (
+            schedule.tile_m // schedule.waves_m // instruction.m,
+            schedule.tile_n // schedule.waves_n // instruction.n,
+        )
+
+    def loaded_together(self, factor: Factor) -> int:
+        """How many consecutive indices of M or N one load brings."""
+        return factor.per_chunk if self.product.is_regular and not factor.along_k else 1
+
+    def transposes_in_registers(self, factor: Factor) -> bool:
+        return self.loaded_together(factor) > 1 and self.instruction.transposed_swizzle(_PANEL_BYTES) is None
+
+    def is_direct(self, factor: Factor) -> bool:
+        return self.schedule.direct_to_lds and self.product.is_regular and not self.transposes_in_registers(factor)
+
+    @cached_property
+    def images(self) -> list[Image]:
+        """A's and B's, then those of their MX scales."""
+        images: list[Image] = []
+        for factor, size in zip(self.factors, self.tile, strict=True):
+            images.append(self._image(sum(image.size for image in images), factor, size))
+        blocks = self.schedule.tile_k // MX_BLOCK
+        for size in self.tile if self.product.mx else ():
+            images.append(Image(sum(image.size for image in images), size, blocks, blocks))
+        return images
+
+    def _image(self, start: int, factor: Factor, size: int) -> Image:
+        is_turned = self.transposes_in_registers(factor)
+        if self.loaded_together(factor) > 1 and not is_turned:
+            row_bytes = size * factor.dtype.size
+            width = math.gcd(row_bytes, _PANEL_BYTES)
+            swizzle = self.instruction.transposed_swizzle(width) or ()
+            return Image(start, self.depth, row_bytes, width, swizzle * self.schedule.swizzle, along_k=False)
+        swizzle = spread_rows(self.depth_bytes, self.target.lds_bank_bytes)
+        if self.instruction.reads_far_rows:
+            swizzle = spread_far_rows(swizzle)
+        if is_turned:
+            swizzle = spread_turned_rows(swizzle, self.depth_bytes, factor.per_chunk)
+        return Image(start, size, self.depth_bytes, self.depth_bytes, swizzle * self.schedule.swizzle)
+
+    @property
+    def stage_bytes(self) -> int:
+        return sum(image.size for image in self.images)
+
+    @property
+    def room_bytes(self) -> int:
+        """LDS for one row of a thread's sums. It is an odd number of words, so that threads use different banks."""
+        return 4 * (self.fragments[1] * self.instruction.sums_per_lane // len(self.instruction.lane_rows) + 1)
+
+    @property
+    def lds_bytes(self) -> int:
+        stages = self.schedule.stages if self.product.is_regular else 1
+        return max(stages * self.stage_bytes, self.threads * self.room_bytes)
+
+    @property
+    def sum_registers(self) -> int:
+        return math.prod(self.fragments) * self.instruction.sums_per_lane
+
+    @property
+    def least_registers(self) -> int:
+        """For each thread: the sums, one step's fragments, and the slab that waits on its way to LDS."""
+        waiting = sum(
+            image.size for image, factor in zip(self.images, self.factors, strict=False) if not self.is_direct(factor)
+        )
+        operands = sum(map(math.prod, zip(self.fragments, self.instruction.fragment_registers, strict=True)))
+        return self.sum_registers + operands + waiting // 4 // self.threads + _SPARE_REGISTERS
+
+    @property
+    def register_limit(self) -> int:
+        """The waves of a workgroup share four SIMDs."""
+        waves_on_one = -(-self.threads // self.target.wave_size // 4)
+        if self.target.driver == "cuda":
+            return min(255, 512 // waves_on_one)
+        has_accumulators = self.target.matrix == "MFMA"
+        return min(512 if has_accumulators else 256, max(512, self.target.vector_registers) // waves_on_one)
+
+    def _problem(self) -> str:
+        schedule, target = self.schedule, self.target
+        for name, (low, high) in _RANGES.items():
+            if not low <= getattr(schedule, name) <= high:
+                return f"{name} must be from {low} to {high}, not {getattr(schedule, name)}"
+        letters_of(schedule.order)
+        if schedule.instruction not in (known := instructions_for(self.product, target)):
+            return f"it has no instruction {schedule.instruction!r}; {suggest(schedule.instruction, known)}"
+        if self.threads > 1024:
+            return f"{schedule.waves_m}x{schedule.waves_n} waves are {self.threads} threads, and the limit is 1024"
+        sides = zip(
+            "mn", self.tile, (schedule.waves_m, schedule.waves_n), (self.instruction.m, self.instruction.n), strict=True
+        )
+        for axis, size, waves, fragment in sides:
+            if size % (waves * fragment):
+                return (
+                    f"tile_{axis} must be a multiple of {waves * fragment}: {waves} waves with fragments of {fragment}"
+                )
+        least = self.instruction.step_bytes * self.product.values_per_element // self.product.a.dtype.size
+        if schedule.tile_k < least or schedule.tile_k.bit_count() != 1:
+            return (
+                f"tile_k must be a power of two, and at least the {least} that {schedule.instruction} takes in a step"
+            )
+        if schedule.direct_to_lds and not target.loads_direct_to_lds:
+            return "the chip has no 16-byte load direct to LDS"
+        if schedule.direct_to_lds and schedule.stages < 2:
+            return "loads direct to LDS need at least 2 stages"
+        for name, image, unit in zip(
+            ("A", "B", "A's scales", "B's scales"), self.images, (CHUNK, CHUNK, 1, 1), strict=False
+        ):
+            if image.size % (self.threads * unit):
+                return f"{self.threads} threads cannot share {image.size} bytes of {name} in loads of {unit}"
+        for factor, size in zip(self.factors, self.tile, strict=True):
+            if size % self.loaded_together(factor):
+                return f"a side of {size} does not divide into loads of {self.loaded_together(factor)} elements"
+        if self.lds_bytes > target.lds_bytes:
+            return f"it needs {self.lds_bytes} bytes of LDS, and a workgroup has {target.lds_bytes}"
+        if self.least_registers > self.register_limit:
+            return f"a thread needs at least {self.least_registers} registers, and has {self.register_limit}"
+        return ""

@@ -1,0 +1,1 @@
+"""Users' own MLIR programs. Each dispatch that we recognise takes one of our schedules."""
