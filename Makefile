@@ -1,16 +1,11 @@
 PYTHON ?= python3
 BASE ?= HEAD
 BIN := .venv/bin
-GFX := gfx942,gfx950,gfx1201
 
 .PHONY: demo test test-all lint replay
 
 demo: .venv/installed
-	mkdir -p build
-	$(BIN)/wavesmith compile samples/kernels.toml --target $(GFX),cpu -o build/kernels.wsb
-	$(BIN)/wavesmith inspect build/kernels.wsb add_bf16 bias_gelu my_op --target $(GFX)
-	$(BIN)/wavesmith verify build/kernels.wsb
-	$(BIN)/python samples/use_from_python.py build/kernels.wsb
+	@$(BIN)/python samples/five_changes.py
 
 test: .venv/installed-test
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal

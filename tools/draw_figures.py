@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 def main() -> None:
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| (.+) \| (.+) \| ([\d.]+) \|$", readme, re.MULTILINE)[::-1]
-    labels, ratios = [f"{work}, beside {rival}" for work, rival, _ in rows], [float(ratio) for *_, ratio in rows]
+    labels, ratios = [f"{work}, against {rival}" for work, rival, _ in rows], [float(ratio) for *_, ratio in rows]
     figure = Figure(figsize=(9, 0.32 * len(rows) + 1), layout="constrained")
     axes = figure.subplots()
     colors = ["#2b6cb0" if ratio >= 1 else "#c05621" for ratio in ratios]

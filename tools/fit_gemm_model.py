@@ -11,10 +11,9 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from wavesmith.codegen.tiles.schedule import Schedule
-
 from wavesmith.bench.tuning import compiled_jobs, time_all
 from wavesmith.bundle.conventions.matrix import Facts, Size
+from wavesmith.codegen.tiles.schedule import Schedule
 from wavesmith.codegen.tiles.tiling import Tiling
 from wavesmith.dtypes import BF16
 from wavesmith.ops.gemm.model import FITTED, estimate

@@ -327,3 +327,8 @@ def test_the_tuner_finds_its_targets_gpu_and_times_by_events(hip, table):
     trials.admit(0, bundle, job.default)
     launches = len(next(iter(bundle.manifest.modules[0].functions.values())).plan.steps)
     assert trials.time([0], 2, 600) == [[launches / 1000] * 2]
+
+
+def test_the_count_of_compute_units_comes_from_the_device(library):
+    assert (TARGETS["gfx942"].compute_units, find_device("hip:0").units) == (304, 228)
+    assert find_device("hip:1").units == 64  # HIP counts a Radeon's in pairs

@@ -115,7 +115,7 @@ def _report(bundle: Bundle, kernel: Kernel, targets: list[str], size: Size | Non
                     "parameters": msgspec.to_builtins(module.parameters),
                     "no_plan_reason": function.no_plan_reason or None,
                 }
-            variants.append({**described, "guard": variant.guard, "dispatches": dispatches})
+            variants.append({**described, "guard": variant.guard or None, "dispatches": dispatches})
     return {**msgspec.to_builtins(msgspec.structs.replace(kernel, variants=(), copies=())), "variants": variants}
 
 
@@ -171,7 +171,11 @@ def _as_text(kernel: Kernel, report: dict[str, Any]) -> str:
         lines += ["", table(rows, "  ") if dispatches else f"  {target}: no dispatch is described"]
         lines += [f"    {', '.join(names)}: {schedule}" for schedule, names in by_schedule.items()]
         for name, each in dispatches.items():
-            lines += main_loop_lines(name, MainLoop(**each["main_loop"])) if each["main_loop"] else []
+            # A few multiply-adds in a long loop, such as those of an integer division, are no product.
+            if (loop := each["main_loop"]) and (
+                loop["has_matrix_instructions"] or loop["instructions_per_matrix"] < 64
+            ):
+                lines += main_loop_lines(name, MainLoop(**loop))
         for each in report["variants"]:
             if each["target"] == target and "filling" in each:
                 lines.append(f"    {each['function']}: {Filling(**each['filling'])}")

@@ -14,7 +14,7 @@ from wavesmith.ops.checking import SCALARS, Mismatch, Trial, random_array
 from wavesmith.ops.select import reference
 from wavesmith.ops.select.spec import Spec, spec_from
 
-_DEFINED = "beside its definition in linalg"
+_DEFINED = "against its definition in linalg"
 View = Callable[[Array], Array]
 # (name, the shape to allocate, the view of it that a kernel gets). Between them they reach every variant.
 _VIEWS: list[tuple[str, tuple[int, ...], View]] = [

@@ -1,4 +1,7 @@
-"""The products in a kept bundle of format 2, and a kept schedule file with a table for them."""
+"""Kept bundles of formats 2 and 3, and a kept schedule file with a table for products."""
+
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -36,3 +39,21 @@ def test_a_kept_schedule_file_gives_its_tiles_and_shapes():
     table = table_for(find_target("gfx950"), Overrides().with_file(KEPT / "schedule.toml"))
     assert [(each.tile_m, each.split_k, each.group_m) for each in table.general("bf16", "nt")] == [(16, 0, 4)]
     assert {sizes: each.tile_m for sizes, each in table.exact("bf16", "nt").items()} == {(64, 64, 128): 64}
+
+
+@pytest.mark.parametrize(
+    "file, kernels", [("format2/families.wsb", "scaled split joined places restored"), ("format3/kernels.wsb", "")]
+)
+def test_a_kept_bundle_verifies(file, kernels):
+    command = [sys.executable, "-m", "wavesmith", "verify", KEPT.parent / file, *kernels.split()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0 and done.stdout.endswith(" 0 failed, 0 skipped\n"), done.stdout + done.stderr
+
+
+def test_a_kept_nested_quantizer_runs():
+    """Its machine code has another code for a scale that equals the mean, so `verify` would rightly fail it."""
+    x = np.random.default_rng(0).standard_normal(20_000, np.float32)
+    kept = ws.load(KEPT / "families.wsb", "sim:gfx942")["nested"](x)
+    today = ws.quantize(x, "nf4", nested=True)
+    np.testing.assert_array_equal(kept[0], today.data)
+    np.testing.assert_array_equal(kept[1], today.absmax)
