@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from wavesmith.bundle.manifest import Parameter
-from wavesmith.codegen.expression.nodes import Weight
+from wavesmith.codegen.expression.nodes import Node, Weight
+from wavesmith.codegen.expression.scalars import Scalars
 from wavesmith.dtypes import BOOL, F64, I64, U64, DType, find_dtype
 from wavesmith.errors import SpecError
 from wavesmith.runtime.arrays import kind_of
@@ -63,6 +64,23 @@ class Input:
         return Parameter(
             self.name, self.dtype.name, self.weight == Weight.SCALAR, () if self.weight == Weight.ZERO_DIM else None
         )
+
+
+class Inputs:
+    """What every spec of expressions says about its inputs."""
+
+    inputs: tuple[Input, ...]
+
+    @property
+    def arrays(self) -> tuple[Input, ...]:
+        return tuple(each for each in self.inputs if each.weight > Weight.SCALAR)
+
+    @property
+    def scalars(self) -> tuple[Input, ...]:
+        return tuple(each for each in self.inputs if each.weight == Weight.SCALAR)
+
+    def passed_for(self, nodes: Sequence[Node]) -> Scalars:
+        return Scalars.of(nodes, {each.name: each.dtype for each in self.scalars})
 
 
 def keys_of(inputs: Sequence[Input]) -> dict[str, dict[str, Any]]:

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from wavesmith.bundle.conventions.broadcast import Access
 from wavesmith.bundle.manifest import Kernel, Parameter
-from wavesmith.codegen.expression.nodes import Node, Weight
+from wavesmith.codegen.expression.nodes import Node
 from wavesmith.codegen.expression.promotion import assign_types
 from wavesmith.codegen.expression.scalars import Scalars
 from wavesmith.codegen.expression.syntax import Expression, parse
@@ -21,6 +21,7 @@ from wavesmith.ops.inputs import (
     MAX_ARRAYS,
     MAX_WORDS,
     Input,
+    Inputs,
     ScalarKind,
     as_recorded,
     keys_of,
@@ -45,7 +46,7 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Spec:
+class Spec(Inputs):
     expression: Expression
     inputs: tuple[Input, ...]
     stored_as: tuple[DType, ...] = ()  # set when out= has other types than the results
@@ -63,17 +64,9 @@ class Spec:
             limit = (MAX_WORDS - 2 - 3 * count) // 2
             raise SpecError(f"the expression has {len(self.passed)} scalars; with {count} arrays the limit is {limit}")
 
-    @property
-    def arrays(self) -> tuple[Input, ...]:
-        return tuple(each for each in self.inputs if each.weight > Weight.SCALAR)
-
-    @property
-    def scalars(self) -> tuple[Input, ...]:
-        return tuple(each for each in self.inputs if each.weight == Weight.SCALAR)
-
     @cached_property
     def passed(self) -> Scalars:
-        return Scalars.of(self.results, {each.name: each.dtype for each in self.scalars})
+        return self.passed_for(self.results)
 
     @property
     def max_rank(self) -> int:

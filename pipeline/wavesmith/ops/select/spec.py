@@ -9,7 +9,7 @@ import msgspec
 
 from wavesmith.bundle.formula import formula
 from wavesmith.bundle.manifest import Kernel, Parameter
-from wavesmith.codegen.expression.nodes import Node, Weight, converted
+from wavesmith.codegen.expression.nodes import Node, converted
 from wavesmith.codegen.expression.promotion import as_stored, assign_types
 from wavesmith.codegen.expression.scalars import Scalars
 from wavesmith.codegen.expression.syntax import Expression, parse
@@ -19,6 +19,7 @@ from wavesmith.ops.inputs import (
     MAX_ARRAYS,
     MAX_WORDS,
     Input,
+    Inputs,
     ScalarKind,
     as_recorded,
     keys_of,
@@ -49,7 +50,7 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Spec:
+class Spec(Inputs):
     op: str
     inputs: tuple[Input, ...]  # the columns come first
     columns: int = 1
@@ -86,17 +87,9 @@ class Spec:
         if self.op == "cumsum" and (self.summed_as is BOOL or self.summed_as.is_fp8):
             raise SpecError(f"cumsum cannot add in {self.summed_as}; name a wider type for the sums, such as f32")
 
-    @property
-    def arrays(self) -> tuple[Input, ...]:
-        return tuple(each for each in self.inputs if each.weight > Weight.SCALAR)
-
-    @property
-    def scalars(self) -> tuple[Input, ...]:
-        return tuple(each for each in self.inputs if each.weight == Weight.SCALAR)
-
     @cached_property
     def passed(self) -> Scalars:
-        return Scalars.of(self.tests, {each.name: each.dtype for each in self.scalars})
+        return self.passed_for(self.tests)
 
     @property
     def summed_as(self) -> DType:
