@@ -21,26 +21,26 @@
 //# macro launcher(name, inputs, outputs, words, workload)
 func.func @${name}(
 //# for array in inputs
-    %${array.name}: ${array.tensor},
+    %${array.name}: ${array.flat},
 //# endfor
 //# for array in outputs
-    %${array.name}: ${array.tensor} {iree.abi.output = ${loop.index0} : index},
+    %${array.name}: ${array.flat} {iree.abi.output = ${loop.index0} : index},
 //# endfor
-    ${words | map("join", ": ") | join(", ")}) -> (${outputs | map(attribute="tensor") | join(", ")}) {
+    ${words | map("join", ": ") | join(", ")}) -> (${outputs | map(attribute="flat") | join(", ")}) {
   %origin = arith.constant 0 : index
 //# for array in inputs + outputs
-  %${array.name}_room = tensor.dim %${array.name}, %origin : ${array.tensor}
+  %${array.name}_room = tensor.dim %${array.name}, %origin : ${array.flat}
 //# endfor
 ${caller()}
   %results:${outputs | length} = flow.dispatch @${name}_code::@${name}[${workload}](
       %${(inputs + outputs) | map(attribute="name") | join(", %")}, ${words | map("first") | join(", ")}) : (
 //# for array in inputs + outputs
-      ${array.tensor}{%${array.name}_room},
+      ${array.flat}{%${array.name}_room},
 //# endfor
       ${words | map("last") | join(", ")}) -> (
 //# for array in outputs
       %${array.name}{%${array.name}_room}${")" if loop.last else ","}
 //# endfor
-  return %results#${range(outputs | length) | join(", %results#")} : ${outputs | map(attribute="tensor") | join(", ")}
+  return %results#${range(outputs | length) | join(", %results#")} : ${outputs | map(attribute="flat") | join(", ")}
 }
 //# endmacro

@@ -7,6 +7,7 @@ from wavesmith.errors import WavesmithError
 
 SUITES = (
     "elementwise",
+    "rowwise",
     "select",
     "quantize",
     "gemm",

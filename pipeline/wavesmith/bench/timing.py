@@ -23,11 +23,14 @@ def skip(what: str, reason: object) -> None:
     print(f"  skipped {what}: {reason}", file=sys.stderr)
 
 
-def gpu_torch() -> Any:
+def any_torch() -> Any:
     if not importlib.util.find_spec("torch"):
         raise Unavailable("it needs PyTorch")
-    import torch
+    return importlib.import_module("torch")
 
+
+def gpu_torch() -> Any:
+    torch = any_torch()
     if not torch.cuda.is_available():
         raise Unavailable("PyTorch finds no GPU; an AMD GPU needs PyTorch's ROCm build")
     return torch
@@ -69,3 +72,17 @@ def gpu_times(rivals: Sequence[Work], calls: int = 20, rounds: int = 15) -> list
         return float(start.elapsed_time(end)) / 1000 / calls
 
     return _take_turns(rivals, measure, rounds)
+
+
+def graph_times(rivals: Sequence[Work], calls: int = 10) -> list[float]:
+    """Seconds a call in a GPU graph of several, so that the host's time does not count."""
+    cuda = gpu_torch().cuda
+
+    def captured(work: Work) -> Work:
+        work()
+        with cuda.graph(graph := cuda.CUDAGraph()):
+            for _ in range(calls):
+                work()
+        return graph.replay  # type: ignore[no-any-return]
+
+    return [each / calls for each in gpu_times(list(map(captured, rivals)), calls=3, rounds=9)]

@@ -13,12 +13,13 @@ FORMAT = 3
 VMFB, ASSEMBLY, PAYLOAD, SCRIPT, CORRECTIONS = ".vmfb", ".s", ".mlir", ".transform.mlir", ".corrections.mlir"
 
 # How a call's arrays, of any rank and size, become the pieces that variants take. See wavesmith.runtime.folds.
-Fold = Literal["flat", "broadcast", "matrix"]
+Fold = Literal["flat", "broadcast", "matrix", "rows"]
 # How an array that follows a product spreads over its result.
 Spread = Literal["matrix", "row", "column", "item"]
 # An array's place in its fold. "a" is [..., M, K], "b" is [..., K, N] and "w" is [..., N, K].
 # A "flat" one may have any shape of the right count, "room" any length, and a "count" says how much of that was filled.
-Role = Literal["", "a", "b", "w", "flat", "room", "count"] | Spread
+# A "table" has one more axis in front, which the inputs under `looks_up` index.
+Role = Literal["", "a", "b", "w", "flat", "room", "count", "table"] | Spread
 # What is done with an array's values. As an index, a divisor or a shift count, it may hold only some.
 Use = Literal["index", "angle", "power", "levels"]
 
@@ -37,6 +38,7 @@ class Parameter(Struct, frozen=True, omit_defaults=True):
     role: Role = ""
     is_size: bool = False  # a scalar that formulas read
     is_returned: bool = False  # a result that the function allocates
+    looks_up: tuple[str, ...] = ()
 
     @property
     def is_storage(self) -> bool:

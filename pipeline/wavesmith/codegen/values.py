@@ -21,15 +21,22 @@ class Body:
             self.lines.append(f"{self._written[operation].name} = {operation}")
         return self._written[operation]
 
+    def spell(self, mlir_type: str) -> str:
+        """The type of a value whose elements have this type."""
+        return mlir_type
+
+    def literal(self, text: str, mlir_type: str) -> "Value":
+        return self.emit(f"arith.constant {text} : {mlir_type}", mlir_type)
+
     def constant(self, number: float, mlir_type: str) -> "Value":
         bits = int(mlir_type[1:])
         if mlir_type[0] == "i":
-            return self.emit(f"arith.constant {int(number) % 2**bits} : {mlir_type}", mlir_type)
+            return self.literal(str(int(number) % 2**bits), mlir_type)
         with np.errstate(over="ignore"):
             rounded = np.array(float(number), f"float{bits}")
         # MLIR has no decimal spelling for infinities and NaN.
         literal = f"{float(rounded):.17e}" if np.isfinite(rounded) else f"0x{int(rounded.view(f'uint{bits}')):X}"
-        return self.emit(f"arith.constant {literal} : {mlir_type}", mlir_type)
+        return self.literal(literal, mlir_type)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,19 +55,23 @@ class Value:
     def bits(self) -> int:
         return int(self.type.lstrip("bfi"))
 
+    @property
+    def spelled(self) -> str:
+        return self.body.spell(self.type)
+
     def like(self, other: "Operand") -> "Value":
         return other if isinstance(other, Value) else self.body.constant(other, self.type)
 
     def apply(self, op: str, *others: "Operand", flags: str = "") -> "Value":
         operands = ", ".join(value.name for value in (self, *map(self.like, others)))
-        return self.body.emit(f"{op} {operands}{flags and ' ' + flags} : {self.type}", self.type)
+        return self.body.emit(f"{op} {operands}{flags and ' ' + flags} : {self.spelled}", self.type)
 
     def to(self, op: str, mlir_type: str) -> "Value":
-        return self.body.emit(f"arith.{op} {self.name} : {self.type} to {mlir_type}", mlir_type)
+        return self.body.emit(f"arith.{op} {self.name} : {self.spelled} to {self.body.spell(mlir_type)}", mlir_type)
 
     def compare(self, predicate: str, other: "Operand") -> "Value":
         op = "arith.cmpf" if self.is_float else "arith.cmpi"
-        return self.body.emit(f"{op} {predicate}, {self.name}, {self.like(other).name} : {self.type}", "i1")
+        return self.body.emit(f"{op} {predicate}, {self.name}, {self.like(other).name} : {self.spelled}", "i1")
 
     def reinterpret(self) -> "Value":
         """A float's bits as an integer, or the reverse."""
@@ -144,7 +155,8 @@ def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
     model = chosen if isinstance(chosen, Value) else otherwise
     assert isinstance(model, Value)
     names = ", ".join(value.name for value in (condition, model.like(chosen), model.like(otherwise)))
-    return model.body.emit(f"arith.select {names} : {model.type}", model.type)
+    types = model.spelled if condition.spelled == "i1" else f"{condition.spelled}, {model.spelled}"
+    return model.body.emit(f"arith.select {names} : {types}", model.type)
 
 
 def fma(a: Value, b: Operand, c: Operand) -> Value:

@@ -10,6 +10,8 @@ FAMILIES = {
     "elementwise": "elementwise add sub mul div floor_divide remainder pow neg abs minimum maximum eq ne lt le gt ge"
     " bitwise_and bitwise_or bitwise_xor bitwise_not where clamp cast sqrt rsqrt exp log sin cos tanh erf sigmoid"
     " relu silu gelu gelu_tanh",
+    "rowwise": "rowwise sum mean amax amin argmax argmin logsumexp softmax log_softmax rms_norm"
+    " layer_norm cross_entropy",
     "select": "select partition unique_consecutive nonzero cumsum",
     "quantize": "quantize dequantize Quantized",
     "gemm": "matmul",

@@ -3,13 +3,16 @@
 It yields each case's name, and then runs that case on NumPy arrays.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wavesmith.bundle.manifest import Bundle, Kernel
+from wavesmith.codegen.expression.agreement import disagreements
+from wavesmith.codegen.expression.nodes import Node
+from wavesmith.codegen.expression.reference import evaluate
 from wavesmith.dtypes import DType, Kind
 from wavesmith.errors import WavesmithError
 from wavesmith.runtime.arrays import empty_on_host
@@ -58,3 +61,13 @@ def random_array(random: np.random.Generator, dtype: DType, shape: tuple[int, ..
         anything = random.integers(limits.min, limits.max, shape, dtype.numpy, endpoint=True)
         array[...] = np.where(random.random(shape) < 0.5, small, anything)
     return array
+
+
+def require_agreement(name: str, node: Node, inputs: Mapping[str, Any], result: NDArray[Any]) -> None:
+    if (wrong := disagreements(node, inputs, result)).any():
+        first = tuple(map(int, np.argwhere(wrong)[0]))
+        expected = np.broadcast_to(evaluate(node, inputs), result.shape)[first]
+        raise Mismatch(
+            f"{name} is wrong in {wrong.sum()} of {wrong.size} elements;"
+            f" at {list(first)} it is {result[first]}, not {expected}"
+        )

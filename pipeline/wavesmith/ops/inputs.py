@@ -11,7 +11,7 @@ from wavesmith.bundle.manifest import Parameter
 from wavesmith.codegen.expression.nodes import Node, Weight
 from wavesmith.codegen.expression.scalars import Scalars
 from wavesmith.dtypes import BOOL, F64, I64, U64, DType, find_dtype
-from wavesmith.errors import SpecError
+from wavesmith.errors import ArgumentError, SpecError
 from wavesmith.runtime.arrays import kind_of
 from wavesmith.runtime.binding import Given
 from wavesmith.runtime.views import View
@@ -81,6 +81,26 @@ class Inputs:
 
     def passed_for(self, nodes: Sequence[Node]) -> Scalars:
         return Scalars.of(nodes, {each.name: each.dtype for each in self.scalars})
+
+
+def stored_as(results: Sequence[Node], out: tuple[DType, ...]) -> tuple[DType, ...]:
+    """The types of out=, if they are not those of the results."""
+    dtypes = tuple(node.dtype for node in results)
+    for found, wanted in zip(dtypes, out, strict=False):
+        if wanted.kind < found.kind:
+            raise ArgumentError(f"the result is {found}, and out= of {wanted} would lose it; cast it explicitly")
+    return out if len(out) == len(dtypes) and out != dtypes else ()
+
+
+def with_casts(text: str, results: Sequence[Node], dtypes: Sequence[DType]) -> str:
+    """A kernel list has no out=, so its types become casts."""
+    tree = ast.parse(text, mode="eval").body
+    trees = tree.elts if isinstance(tree, ast.Tuple) else [tree]
+    for number, (node, dtype) in enumerate(zip(results, dtypes, strict=True)):
+        place, at = (trees[number].args, 0) if node.op == "put" else (trees, number)  # type: ignore[attr-defined]
+        if node.dtype is not dtype:
+            place[at] = ast.Call(ast.Name("cast"), [place[at], ast.Constant(dtype.name)], [])
+    return ", ".join(map(ast.unparse, trees))
 
 
 def keys_of(inputs: Sequence[Input]) -> dict[str, dict[str, Any]]:

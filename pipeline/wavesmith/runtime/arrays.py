@@ -6,7 +6,7 @@ import mmap
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -60,6 +60,12 @@ class Adapter:
     def part_of(self, room: Any, offset: int, dtype: DType, shape: tuple[int, ...]) -> Any:
         """A dense array inside an array of bytes that `empty` gave."""
         return np.ndarray(shape, dtype.numpy, room, offset)
+
+    def restrided(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        """Another view of the same elements, from the same first one."""
+        if isinstance(array, Borrowed):
+            return Borrowed(replace(array.view, shape=shape, strides=strides), array.owner)
+        return np.lib.stride_tricks.as_strided(array, shape, [stride * array.itemsize for stride in strides])
 
     def assign(self, destination: Any, source: Any, stream: int | None) -> None:
         """Copy between two arrays of one shape and type, one of which is of this kind."""
@@ -179,6 +185,9 @@ class PyTorch(Adapter):
             .view(getattr(self._torch, dtype.long_name))
             .view(shape)
         )
+
+    def restrided(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        return array.as_strided(shape, strides)
 
     def assign(self, destination: Any, source: Any, stream: int | None) -> None:
         if view_of(destination).device == HOST or not isinstance(source, self._torch.Tensor):

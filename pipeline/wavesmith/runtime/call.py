@@ -49,6 +49,10 @@ class Call:
         self.written = [
             n for n in bound.views if n >= first_result or parameters[n].is_updated or parameters[n].result is not None
         ]
+        # The arrays whose use depends on values that the host can check.
+        self.inspected = [
+            n for n in bound.views if self.place == HOST and ("levels" in parameters[n].uses or parameters[n].looks_up)
+        ]
         self.hazards = list(filter(None, (self._hazard(*pair) for pair in itertools.permutations(bound.views, 2))))
 
         operands = {
@@ -71,6 +75,7 @@ class Call:
             shared = dict(enumerate(placed_weights(only, self.device, like), start))
             invocations, operands = [replace(only, slots=(*only.slots, *shared))], operands | shared
             weights = [each.view.address for each in shared.values()]
+        self.operands = operands
         self.plans = list(map(BoundPlan, invocations)) if by_plan else []
         self.returned = Returned(bound.kernel, self.plans, self.device, operands, weights)
         run = self.device.by_plan(self.plans, operands) if by_plan else self.device.by_iree(invocations, operands)
@@ -78,7 +83,7 @@ class Call:
 
     def _role(self, position: int) -> Any:
         parameter, is_result = self.bound.kernel.parameters[position], position >= len(self.bound.kernel.inputs)
-        if is_result and parameter.role != "room":
+        if is_result and parameter.role not in ("room", "table"):
             return "result"
         return "updated" if is_result or position in self.written or parameter.is_overwritten else "input"
 
@@ -116,10 +121,8 @@ class Call:
         for position, layout in bound.missing.items():
             held[position] = self.adapter.empty(like, *layout, stream)
         addresses = [arrays.address_of(each) if type(each) in arrays.ADAPTERS else 0 for each in held]
-        for position in (n for n in bound.views if "levels" in bound.kernel.parameters[n].uses and self.place == HOST):
-            levels = arrays.as_numpy(held[position])
-            if not (np.isfinite(levels).all() and (np.diff(levels) >= 0).all()):
-                raise ArgumentError(f"{bound.names[position]} must hold finite levels in ascending order")
+        for position in self.inspected:
+            self._inspect(position, held)
 
         with ExitStack() as stack:
 
@@ -151,6 +154,19 @@ class Call:
         for position in self.written:
             arrays.adapter_of(held[position]).note_written(held[position])
         return held[len(bound.kernel.inputs) :]
+
+    def _inspect(self, position: int, held: Sequence[Any]) -> None:
+        parameter, names, array = (
+            self.bound.kernel.parameters[position],
+            self.bound.names,
+            arrays.as_numpy(held[position]),
+        )
+        if "levels" in parameter.uses and not (np.isfinite(array).all() and (np.diff(array) >= 0).all()):
+            raise ArgumentError(f"{names[position]} must hold finite levels in ascending order")
+        for name in parameter.looks_up:
+            ids = arrays.as_numpy(held[names.index(name)])
+            for outside in ids[(ids < 0) | (ids >= len(array))][:1]:
+                raise ArgumentError(f"{name} holds {outside}, and {names[position]} has {len(array)} entries")
 
     def _copy(self, position: int, source: Any, destination: Any, is_back: bool, handle: int) -> None:
         stream = None if self.place == HOST else handle

@@ -9,6 +9,7 @@ from wavesmith.bundle.manifest import Argument, Bundle, Memory, Variant, Word
 from wavesmith.dtypes import DTYPES
 from wavesmith.runtime.folds import Fold, Piece
 from wavesmith.runtime.folds.broadcast import part_of, within_limits
+from wavesmith.runtime.folds.rows import Rows
 from wavesmith.runtime.invocation import Buffer, Invocation, Scalar
 
 # The variants to try on a piece, and the bundle that has their code.
@@ -42,7 +43,9 @@ def invocations(fold: Fold, pieces: Iterable[Piece], offer: Offer, units: int) -
             yield from invocations(fold, parts, offer, units)
             continue
         rest: Iterable[Piece] = ()
-        if variant.row_multiple > 1 and (left := piece[-1].sizes[-1] % variant.row_multiple):
+        if isinstance(fold, Rows):
+            piece, rest = fold.in_multiples(piece, variant.row_multiple)
+        elif variant.row_multiple > 1 and (left := piece[-1].sizes[-1] % variant.row_multiple):
             *outer, length = piece[-1].sizes
             rest = within_limits(part_of(piece, len(outer), length - left, length))
             piece = part_of(piece, len(outer), 0, length - left)

@@ -8,7 +8,9 @@ _compiled = lru_cache(1024)(partial(compile, filename="<a repeated call>", mode=
 
 
 class Code:
-    def __init__(self, parameters: str) -> None:
+    def __init__(self, parameters: str, has_fixed_scalars: bool = False) -> None:
+        """With `has_fixed_scalars`, each launch that is written here gets the same scalars every time."""
+        self.has_fixed_scalars = has_fixed_scalars
         self._lines = [f"def function({parameters}):"]
         self._known: dict[str, Any] = {}
 

@@ -45,7 +45,7 @@ class BoundPlan:
 
     def __init__(self, invocation: Invocation) -> None:
         assert invocation.function.plan
-        self._invocation, self._plan, self._known = invocation, invocation.function.plan, _known(invocation)
+        self.invocation, self._plan, self._known = invocation, invocation.function.plan, _known(invocation)
         self._open = {
             n: (each.value, _bits_of(each.dtype)) for n, each in enumerate(self._known) if isinstance(each, Scalar)
         }
@@ -55,9 +55,9 @@ class BoundPlan:
 
     def locate(self, place: Place) -> tuple[int, int]:
         """(slot, bytes from that slot's address)."""
-        arguments = self._invocation.arguments
+        arguments = self.invocation.arguments
         if place.buffer >= len(arguments):
-            return self._invocation.slots[place.buffer - len(arguments)], self.value(place.offset)
+            return self.invocation.slots[place.buffer - len(arguments)], self.value(place.offset)
         buffer = arguments[place.buffer]
         assert isinstance(buffer, Buffer)
         return buffer.slot, buffer.shift + self.value(place.offset)
@@ -84,7 +84,7 @@ class BoundPlan:
         grid = tuple(map(self.value, step.grid))
         if 0 in grid:  # HIP calls that an error
             return None
-        bundle, module = self._invocation.bundle, self._invocation.module
+        bundle, module = self.invocation.bundle, self.invocation.module
         dispatch = next(each for each in module.dispatches if each.name == step.dispatch)
         check_launch(dispatch.name, grid, dispatch.block)
         function = driver.load(bundle.code_object(module, dispatch.code_object), bundle.assembly(module), dispatch)
@@ -115,7 +115,8 @@ class BoundPlan:
                 *(f"values[{n}] = {code.plus(addresses[slot], shift)}" for n, (slot, shift) in enumerate(pointers))
             )
             if changing:
-                code.add(f"{code.named(pass_scalars)}({arguments}, values, last_bits)")
+                once = "if not last_bits: " * code.has_fixed_scalars
+                code.add(f"{once}{code.named(pass_scalars)}({arguments}, values, last_bits)")
             code.add("launch(handle)", f"{kept}.append(taken)")
 
         return write

@@ -28,7 +28,7 @@ def repeat_of(call: Call, values: Sequence[Any], out: Any, count: Any, device: A
     bound, kernel, adapter = call.bound, call.bound.kernel, call.adapter
     held, parameters = bound.by_position(values), kernel.parameters
     is_usual = isinstance(adapter, arrays.PyTorch) and not call.staged and all(
-        arrays.adapter_of(held[n]) is adapter and "levels" not in parameters[n].uses and not parameters[n].is_returned
+        arrays.adapter_of(held[n]) is adapter and n not in call.inspected and not parameters[n].is_returned
         for n in bound.views
     )  # fmt: skip
     if not is_usual or not isinstance(adapter, arrays.PyTorch):

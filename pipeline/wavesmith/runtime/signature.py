@@ -12,9 +12,10 @@ from wavesmith.runtime.folds import Arguments, Fold, placed
 from wavesmith.runtime.folds.broadcast import Broadcast
 from wavesmith.runtime.folds.flat import Flat
 from wavesmith.runtime.folds.matrix import Matrix
+from wavesmith.runtime.folds.rows import Rows
 from wavesmith.runtime.views import View, dense_strides
 
-_FOLDS: dict[str, Any] = {"flat": Flat, "broadcast": Broadcast, "matrix": Matrix}
+_FOLDS: dict[str, Any] = {"flat": Flat, "broadcast": Broadcast, "matrix": Matrix, "rows": Rows}
 _SCALAR_KINDS = {bool: Kind.BOOL, int: Kind.INT, float: Kind.FLOAT}
 
 
@@ -94,7 +95,9 @@ class Checked:
         for position, each in enumerate(kernel.parameters):
             if (view := arguments[position]) is not None:
                 if position >= count or each.is_updated or each.result is not None:
-                    check_output(self._names[position], view, self.fold.shape if each.shape is None else view.shape)
+                    check_output(
+                        self._names[position], view, self._folded(each, view)[0] if each.shape is None else view.shape
+                    )
             elif position >= count and not each.is_returned:
                 self.missing[position] = self._layout(each)
 
@@ -148,9 +151,15 @@ class Checked:
                 )
         return ", ".join(found)
 
+    def _folded(self, result: Parameter, given: View | None = None) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shape and strides of a result that states no shape."""
+        return (
+            self.fold.layout_of(result, given) if isinstance(self.fold, Rows) else (self.fold.shape, self.fold.strides)
+        )
+
     def _layout(self, parameter: Parameter) -> Layout:
         if parameter.shape is None:
-            return Layout(DTYPES[parameter.dtype], self.fold.shape, self.fold.strides)
+            return Layout(DTYPES[parameter.dtype], *self._folded(parameter))
         shape = tuple(
             self._sizes.get(size, (None,))[0] if isinstance(size, str) else size for size in self._stated(parameter)
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from wavesmith.codegen.expression.nodes import Node
-from wavesmith.codegen.expression.reference import Array, cast, evaluate
+from wavesmith.codegen.expression.reference import WIDTH, Array, cast, evaluate
 from wavesmith.dtypes import Kind
 
 _ULPS = 5  # the promised four, and the reference's own rounding
@@ -27,7 +27,9 @@ def disagreements(
     def trial(direction: int) -> Array:
         def disturb(exact: Array, step: Node) -> Array:
             info = np.finfo(step.dtype.compute.numpy)
-            is_quick = step.dtype.size == 2 and step.op in _SIXTEEN_BIT_ACTIVATIONS
+            is_quick = step.dtype.size == 2 and (
+                step.op in _SIXTEEN_BIT_ACTIVATIONS or (step.op == "exp" and WIDTH in inputs)
+            )
             error = (2.0**-12 if is_quick else _ULPS * float(info.eps)) * np.abs(exact)
             # A GPU's approximate exp2 flushes. Otherwise a subnormal is off by at most a few of its own steps.
             is_flushed = is_quick & (np.abs(exact) < 2**10 * float(info.tiny))

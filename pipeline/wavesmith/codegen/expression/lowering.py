@@ -53,6 +53,8 @@ def _lower_one(node: Node, args: list[Value], inputs: Mapping[Any, Value], body:
         return body.constant(node.value, node.dtype.mlir)
     if node.op == "where":
         return where(*args)
+    if node.op == "plain_exp":  # for a reader that must know it, and that lowers it itself
+        return args[0].apply("math.exp", flags="fastmath<afn>" * (node.dtype.size == 2))
     if node.op in ("cast", "convert"):
         value = convert(args[0], node.args[0].dtype, node.dtype)
         rounds = node.op == "cast" and node.dtype is not node.dtype.compute

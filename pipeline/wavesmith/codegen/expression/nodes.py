@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from hashlib import sha256
 from typing import Any, TypeVar
 
 from wavesmith.dtypes import DType
 
 Folded = TypeVar("Folded")
+_LONGEST_REPR = 2000  # a value is written out for each use, so the length could double with each node
 
 
 class Weight(IntEnum):
@@ -32,24 +34,28 @@ class Node:
     value: Any = ""
 
     def __repr__(self) -> str:
-        return self.fold(
-            lambda node, args: f"{node.op}:{node.dtype}:{node.weight}({', '.join(args) or repr(node.value)})"
-        )
+        def shown(node: Node, args: list[str]) -> str:
+            text = f"{node.op}:{node.dtype}:{node.weight}({', '.join(args) or repr(node.value)})"
+            return text if len(text) < _LONGEST_REPR else sha256(text.encode()).hexdigest()
+
+        return self.fold(shown)
 
     def fold(self, visit: Callable[["Node", list[Folded]], Folded]) -> Folded:
-        """From the leaves up. A long sum is too deep for recursion."""
-        order, waiting = [], [self]
+        """From the leaves up, and once for a node with several users. A long sum is too deep for recursion."""
+        done: dict[int, Folded] = {}
+        waiting = [self]
         while waiting:
-            order.append(waiting.pop())
-            waiting += order[-1].args
-        done: list[Folded] = []
-        for node in reversed(order):
-            first = len(done) - len(node.args)
-            done[first:] = [visit(node, done[first:])]
-        return done[0]
+            node = waiting.pop()
+            if missing := [arg for arg in reversed(node.args) if id(arg) not in done]:
+                waiting += [node, *missing]
+            elif id(node) not in done:
+                done[id(node)] = visit(node, [done[id(arg)] for arg in node.args])
+        return done[id(self)]
 
     def leaves(self) -> list["Node"]:
-        return self.fold(lambda node, args: [leaf for arg in args for leaf in arg] or [node])
+        found: list[Node] = []
+        self.fold(lambda node, args: None if args else found.append(node))
+        return found
 
     def names(self) -> set[str]:
         return {leaf.value for leaf in self.leaves() if leaf.op == "name"}

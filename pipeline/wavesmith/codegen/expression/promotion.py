@@ -6,7 +6,7 @@ from functools import reduce
 from wavesmith.codegen.expression import scalars
 from wavesmith.codegen.expression.nodes import Node, Weight, converted
 from wavesmith.codegen.expression.scalars import OPEN, closed, is_literal, number
-from wavesmith.codegen.expression.syntax import COMPARISONS, FLOAT_FUNCTIONS, LOGICAL, Expression, Term
+from wavesmith.codegen.expression.syntax import COMPARISONS, FLOAT_FUNCTIONS, LOGICAL, ROW_FUNCTIONS, Expression, Term
 from wavesmith.dtypes import BOOL, DTYPES, F32, F64, I32, I64, U64, DType, Kind
 from wavesmith.errors import SpecError
 
@@ -28,7 +28,14 @@ def assign_types(
 ) -> tuple[Node, ...]:
     """One typed tree for each result. The input named `unrounded` has all the digits of its compute type."""
 
+    typed: dict[int, Node] = {}
+
     def visit(term: Term) -> Node:
+        if id(term) not in typed:
+            typed[id(term)] = first_visit(term)
+        return typed[id(term)]
+
+    def first_visit(term: Term) -> Node:
         if term.op == "name":
             name, (dtype, weight) = str(term.value), inputs[str(term.value)]
             if name == unrounded and dtype is not dtype.compute:
@@ -38,11 +45,39 @@ def assign_types(
             assert not isinstance(term.value, str)
             return number(term.value)
         args = list(map(visit, term.args))
+        if any(arg.op == "put" for arg in args):
+            raise SpecError("put(x, ids) must be a whole result")
+        if term.op in ROW_FUNCTIONS:
+            return _on_rows(term.op, *(_exactly(arg, _common_type([arg], Weight.ARRAY)) for arg in args))
         if term.op == "cast":
             return _cast(args[0], DTYPES[str(term.value)])
         return as_stored(args[0]) if term.op == "stored" else _apply(term.op, *args)
 
     return tuple(_exactly(node, _common_type([node], Weight.ARRAY)) for node in map(visit, expression.results))
+
+
+def _on_rows(op: str, x: Node, *ids: Node) -> Node:
+    if op in ("position", "width"):
+        return Node(op, I64, Weight.ARRAY)
+    if ids:
+        if any(each.op != "name" or each.weight == Weight.SCALAR for each in (*ids, *[x] * (op == "take"))):
+            raise SpecError(f"the {'table and the ' * (op == 'take')}ids of {op} must be names of arrays")
+        if ids[0].dtype.kind != Kind.INT:
+            raise SpecError(f"the ids of {op} must be integers, not {ids[0].dtype}")
+        return Node(op, x.dtype, Weight.ARRAY, (x, *ids))
+    if x.dtype.is_fp8:
+        raise SpecError(f"{x.dtype} is a storage type and has no {op!r}; write cast(x, 'f32') first")
+    if op.startswith("arg") and x.dtype.size == 8:  # a narrower value shares a word with its position
+        is_best = _apply("logical_or", _apply("eq", x, _on_rows(f"a{op[3:]}", x)), _apply("isnan", x))
+        return _on_rows("amin", _apply("where", is_best, _on_rows("position", x), _on_rows("width", x)))
+    if op.startswith("arg"):
+        return Node(op, I64, Weight.ARRAY, (as_stored(x),))
+    if op in ("sum", "mean") and x.dtype.kind != Kind.FLOAT:
+        x = converted(x, F32 if op == "mean" else U64 if x.dtype is U64 else I64)
+    if op == "mean":
+        width = Node("convert", x.dtype, Weight.ARRAY, (_on_rows("width", x),))
+        return Node("div", x.dtype, Weight.ARRAY, (_on_rows("sum", x), width))
+    return Node(op, x.dtype, Weight.ARRAY, (x,))
 
 
 def _cast(node: Node, dtype: DType) -> Node:
@@ -52,7 +87,7 @@ def _cast(node: Node, dtype: DType) -> Node:
 
 def as_stored(node: Node) -> Node:
     """A 16-bit float is held in f32, with more digits than its type has."""
-    is_exact = node.dtype is node.dtype.compute or node.op in ("name", "cast")
+    is_exact = node.dtype is node.dtype.compute or node.op in ("name", "cast", "take")
     return node if is_exact else Node("cast", node.dtype, node.weight, (node,))
 
 

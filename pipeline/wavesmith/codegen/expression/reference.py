@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 from wavesmith.bundle.scalars import evaluator
 from wavesmith.codegen.expression.lowering import constant_of
 from wavesmith.codegen.expression.nodes import Node
+from wavesmith.codegen.expression.syntax import ROW_FUNCTIONS
 from wavesmith.dtypes import DType, Kind
 
+WIDTH = "the width"  # among the inputs of an expression over rows
+_SUM_STEPS = 8  # a long sum may be off by as much as this many steps on all its terms
 Array = NDArray[Any]
 Disturbance = Callable[[Array, Node], Array]
 
@@ -73,6 +76,8 @@ def _evaluate_one(node: Node, args: list[Array], inputs: Mapping[str, Any], dist
     if node.op in ("name", "constant"):
         return np.asarray(inputs[node.value] if node.op == "name" else node.value).astype(compute)
     with np.errstate(all="ignore"):
+        if node.op in ROW_FUNCTIONS:
+            return np.asarray(_on_rows(node, args, inputs[WIDTH], disturb)).astype(compute)
         if node.op in ("cast", "convert"):
             return cast(args[0], node.dtype if node.op == "cast" else node.dtype.compute).astype(compute)
         if node.op in _EXACT:
@@ -86,6 +91,27 @@ def _evaluate_one(node: Node, args: list[Array], inputs: Mapping[str, Any], dist
         else:
             exact = _ROUNDED[node.op](*wide)
         return np.asarray(disturb(np.asarray(exact), node) if disturb else exact).astype(compute)
+
+
+def _on_rows(node: Node, args: list[Array], width: int, disturb: Disturbance | None) -> Any:
+    if node.op in ("position", "width", "put"):
+        return args[0] if args else np.arange(width) if node.op == "position" else width
+    if node.op == "take":
+        table, ids = args
+        return table[(ids, *np.indices(table.shape[1:], sparse=True))]
+    rows, is_float = np.broadcast_to(args[0], (*args[0].shape[:-1], width)), args[0].dtype.kind == "f"
+    if node.op.startswith("arg"):
+        return getattr(np, node.op)(rows, -1, keepdims=True)
+    if node.op != "sum":
+        low, high = (
+            (-np.inf, np.inf) if is_float else (False, True) if node.dtype.kind == Kind.BOOL else node.dtype.limits
+        )
+        return getattr(np, node.op)(rows, -1, keepdims=True, initial=low if node.op == "amax" else high)
+    total = rows.sum(-1, np.longdouble if is_float else None, keepdims=True)
+    if not (disturb and is_float):
+        return total
+    size = _SUM_STEPS * np.nan_to_num(np.abs(rows).sum(-1, np.float64, keepdims=True), posinf=0)
+    return total + (disturb(size, node) - size)
 
 
 def cast(values: Array, dtype: DType) -> Array:

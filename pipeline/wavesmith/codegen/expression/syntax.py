@@ -53,6 +53,12 @@ _FUNCTIONS: dict[str, dict[str, Number | None]] = {
     "leaky_relu": {"negative_slope": 0.01},
     "elu": {"alpha": 1.0},
 }
+REDUCTIONS = ("sum", "mean", "amax", "amin", "argmax", "argmin")
+# These need to know which axis is a row's.
+ROW_FUNCTIONS: dict[str, dict[str, Number | None]] = {
+    **{name: {} for name in (*REDUCTIONS, "position", "width")},
+    **{name: {"ids": None} for name in ("take", "put")},
+}
 _ALIASES = {"min": "minimum", "max": "maximum", "clip": "clamp"}
 _CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
 # What documents and web pages put in place of an expression's own characters.
@@ -69,7 +75,7 @@ _OPERATORS: dict[type[ast.AST], str] = {
 }  # fmt: skip
 
 
-def parse(text: str) -> Expression:
+def parse(text: str, rowwise: bool = False) -> Expression:
     if not isinstance(text, str):
         raise SpecError(f"an expression is a string, not {type(text).__name__}")
     if len(text) > MAX_CHARACTERS:
@@ -82,7 +88,7 @@ def parse(text: str) -> Expression:
         raise SpecError(f"cannot parse the expression {line!r}: {error.args[0]}") from None
     except (RecursionError, MemoryError):
         raise SpecError(f"the expression is nested more than {MAX_DEPTH} deep") from None
-    reader = _Reader(line)
+    reader = _Reader(line, _FUNCTIONS | ROW_FUNCTIONS if rowwise else _FUNCTIONS)
     results = tuple(reader.read(node, 0) for node in (tree.elts if isinstance(tree, ast.Tuple) else [tree]))
     if not reader.columns:
         raise SpecError(f"the expression {line!r} names no array")
@@ -90,15 +96,16 @@ def parse(text: str) -> Expression:
 
 
 class _Reader:
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, functions: dict[str, dict[str, Number | None]]) -> None:
+        self.text, self.functions = text, functions
+        self.bound: dict[str, Term] = {}
         self.columns: dict[str, int] = {}
         self.operations = 0
 
     def read(self, node: ast.expr, depth: int) -> Term:
         if depth > MAX_DEPTH:
             raise SpecError(f"the expression is nested more than {MAX_DEPTH} deep")
-        is_leaf = isinstance(node, ast.Name | ast.Constant)
+        is_leaf = isinstance(node, ast.Name | ast.Constant | ast.NamedExpr)
         self.operations += len(node.values) - 1 if isinstance(node, ast.BoolOp) else not is_leaf
         self.operations += len(node.ops) - 1 if isinstance(node, ast.Compare) else 0
         if self.operations > MAX_OPERATIONS:
@@ -112,6 +119,11 @@ class _Reader:
                 return Term("constant", value=value)
             case ast.Name(id=name):
                 return self._name(name, node)
+            case ast.NamedExpr(target=ast.Name(id=name), value=value):
+                self.bound[name] = term = each(value)[0]
+                if name in self.columns or name in _CONSTANTS:
+                    raise self._error(f"{name!r} has a meaning already, so := cannot give it another", node)
+                return term
             case ast.UnaryOp(op=ast.UAdd(), operand=operand):
                 return each(operand)[0]
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as value)):
@@ -133,6 +145,8 @@ class _Reader:
         raise self._error(f"{ast.get_source_segment(self.text, node)!r} is not allowed", node)
 
     def _name(self, name: str, node: ast.expr) -> Term:
+        if name in self.bound:
+            return self.bound[name]
         if name in _CONSTANTS:
             return Term("constant", value=_CONSTANTS[name])
         if name in _CALL_OPTIONS:
@@ -141,9 +155,10 @@ class _Reader:
         return Term("name", value=name)
 
     def _call(self, name: str, node: ast.Call, depth: int) -> Term:
-        if name not in _FUNCTIONS:
-            raise self._error(f"unknown function {name!r}", node, suggest(name, _FUNCTIONS))
-        parameters = _FUNCTIONS[name]
+        if name not in self.functions:
+            advice = "only ws.rowwise has it" if name in ROW_FUNCTIONS else suggest(name, self.functions)
+            raise self._error(f"unknown function {name!r}", node, advice)
+        parameters = self.functions[name]
         usage = f"the call should be {name}({', '.join(['x', *parameters])})"
         given = dict(zip(parameters, node.args[1:], strict=False))
         if not 1 <= len(node.args) <= 1 + len(parameters):

@@ -9,14 +9,14 @@ from typing import Any, Literal, get_args
 import msgspec
 from msgspec import structs
 
-from wavesmith.bundle.conventions.broadcast import Access
+from wavesmith.bundle.conventions.broadcast import Way
 from wavesmith.bundle.manifest import Kernel, Parameter
 from wavesmith.codegen.expression.nodes import Node
 from wavesmith.codegen.expression.promotion import assign_types
 from wavesmith.codegen.expression.scalars import Scalars
 from wavesmith.codegen.expression.syntax import Expression, parse
 from wavesmith.dtypes import DType
-from wavesmith.errors import ArgumentError, SpecError, suggest
+from wavesmith.errors import SpecError, suggest
 from wavesmith.ops.inputs import (
     MAX_ARRAYS,
     MAX_WORDS,
@@ -27,11 +27,16 @@ from wavesmith.ops.inputs import (
     keys_of,
     read_definition,
     recorded_types,
+    stored_as,
 )
 from wavesmith.runtime.binding import Given
 from wavesmith.schedules.records import Values
 
 Broadcast = Literal["row", "column", "item"]
+# The accesses that inputs may have, best first, and that of the results.
+IN_TILES: tuple[tuple[Way, ...], Way] = ("stream", "cached", "splat", "transposed", "strided"), "stream"
+IN_SHORT_ROWS: tuple[tuple[Way, ...], Way] = ("dense", "row", "splat", "strided"), "dense"
+_COMPANY = {"transposed": IN_TILES, "dense": IN_SHORT_ROWS, "row": IN_SHORT_ROWS}
 
 
 class Definition(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -50,7 +55,7 @@ class Spec(Inputs):
     expression: Expression
     inputs: tuple[Input, ...]
     stored_as: tuple[DType, ...] = ()  # set when out= has other types than the results
-    views: tuple[tuple[int, tuple[Access, ...]], ...] = ()  # ranks and accesses that a bundle has variants for
+    views: tuple[tuple[int, tuple[Way, ...]], ...] = ()  # ranks and accesses that a bundle has variants for
 
     def __post_init__(self) -> None:
         count = len(self.arrays) + len(self.expression.results)
@@ -110,11 +115,7 @@ class Spec(Inputs):
 
 def spec_of_call(expression: Expression, given: Sequence[Given], out: tuple[DType, ...]) -> Spec:
     spec = Spec(expression, tuple(map(Input.given, expression.names, given)))
-    dtypes = tuple(node.dtype for node in spec.results)
-    for found, wanted in zip(dtypes, out, strict=False):
-        if wanted.kind < found.kind:
-            raise ArgumentError(f"the result is {found}, and out= of {wanted} would lose it; cast it explicitly")
-    return replace(spec, stored_as=out) if len(out) == len(dtypes) and out != dtypes else spec
+    return replace(spec, stored_as=stored_as(spec.results, out))
 
 
 def spec_from(entry: Mapping[str, Any]) -> Spec:
@@ -127,15 +128,21 @@ def spec_from(entry: Mapping[str, Any]) -> Spec:
     return replace(spec, views=tuple(_read_views(text, spec) for text in definition.views))
 
 
-def _read_views(text: str, spec: Spec) -> tuple[int, tuple[Access, ...]]:
+def _read_views(text: str, spec: Spec) -> tuple[int, tuple[Way, ...]]:
     """Such as "2d: stream splat stream"."""
     match = re.fullmatch(r"\s*(\d)d:([a-z\s]*)", text)
     words: Any = tuple(match[2].split()) if match else ()
     inputs, outputs = words[: len(spec.arrays)], words[len(spec.arrays) :]
-    is_known = set(inputs) <= set(get_args(Access)) and set(outputs) <= {"stream", "strided"}
+    is_known = set(inputs) <= set(get_args(Way)) and set(outputs) <= {"stream", "strided", "dense"}
     if not (match and is_known and len(words) == len(spec.array_dtypes) and 1 <= int(match[1]) <= spec.max_rank):
         raise SpecError(
             f"each of views is a rank from 1d to {spec.max_rank}d, a colon, and then for each of the"
-            f" {len(spec.array_dtypes)} arrays one of {', '.join(get_args(Access))}; {text!r:.60} is not"
+            f" {len(spec.array_dtypes)} arrays one of {', '.join(get_args(Way))}; {text!r:.60} is not"
         )
+    for word, (taken, stored) in _COMPANY.items():
+        if word in words and not (int(match[1]) > 1 and set(inputs) <= set(taken) and set(outputs) == {stored}):
+            raise SpecError(
+                f"views with {word} have a rank from 2d, inputs among {', '.join(taken)}, and {stored} results;"
+                f" {text!r:.60} does not"
+            )
     return int(match[1]), words

@@ -9,7 +9,7 @@ from wavesmith.codegen.expression.conversions import from_storage, to_storage
 from wavesmith.codegen.expression.lowering import lower
 from wavesmith.codegen.expression.nodes import Node
 from wavesmith.codegen.expression.scalars import Scalars
-from wavesmith.codegen.interface import GLOBAL_MEMORY, Binding
+from wavesmith.codegen.interface import Extent, Strided
 from wavesmith.codegen.templates import render
 from wavesmith.codegen.tiles.product import MX_BLOCK
 from wavesmith.codegen.values import Body, Value
@@ -17,38 +17,10 @@ from wavesmith.dtypes import DTYPES
 from wavesmith.ops.gemm.spec import PRODUCT, EpilogueSpec, Spec
 from wavesmith.targets import Target
 
-Extent = int | str  # a number, or the name of an index value
-
-
-def _spelled(extents: Sequence[Extent], separator: str) -> str:
-    return separator.join(str(each) if isinstance(each, int) else "?" for each in extents)
-
 
 @dataclass(frozen=True)
-class Array(Binding):
-    """A strided view in a dispatch. `dimensions` names the loop that each of its axes follows."""
-
-    dimensions: tuple[str, ...]
-    sizes: tuple[Extent, ...]
-    strides: tuple[Extent, ...]
+class Array(Strided):
     words: tuple[str, ...] = ()  # its offset and open strides, as the kernel is given them
-
-    @property
-    def flat(self) -> str:
-        """As the launching function takes it."""
-        return super().tensor
-
-    @property
-    def tensor(self) -> str:
-        return f"tensor<{_spelled(self.sizes, 'x')}x{self.storage}>"
-
-    @property
-    def view(self) -> str:
-        return f"memref{self.tensor[6:-1]}, strided<[{_spelled(self.strides, ', ')}], offset: ?>, {GLOBAL_MEMORY}>"
-
-    @property
-    def open_sizes(self) -> str:
-        return ", ".join(size for size in self.sizes if isinstance(size, str))
 
 
 @dataclass(frozen=True)

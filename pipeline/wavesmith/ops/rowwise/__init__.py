@@ -1,0 +1,1 @@
+"""Expressions with reductions over each row: norms, softmax and the like."""
