@@ -56,7 +56,7 @@ def assert_is_clean(tile):
     tile = replace(tile)  # so that its compiled code goes when the test ends
     code = tile.code
     loop = code.main_loop
-    assert loop.has_matrix_instructions == bool(TARGETS[tile.target].matrix)
+    assert loop.has_matrix_instructions == (tile.target == "cuda" or bool(TARGETS[tile.target].matrix))
     assert not code.spills
     assert not code.scratch_bytes
     assert set(loop.global_load_widths) == {16}

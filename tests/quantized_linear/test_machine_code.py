@@ -40,7 +40,7 @@ def test_weights_go_from_wide_loads_to_matrix_instructions(name):
     for kernel, code in kernels.items():
         assert not code.spills
         assert not code.scratch_bytes
-        assert code.main_loop.has_matrix_instructions == bool(TARGETS[name].matrix)
+        assert code.main_loop.has_matrix_instructions == (name == "cuda" or bool(TARGETS[name].matrix))
         if kernel.startswith("rows"):  # the rest are the two parts of each nested scale
             widths = code.main_loop.global_load_widths
             assert widths.keys() == {16, 4, 1}

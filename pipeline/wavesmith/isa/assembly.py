@@ -81,7 +81,7 @@ def parse_assembly(text: str) -> dict[str, GfxKernel]:
             in_object = not line.startswith((".size", ".comm", ".lcomm"))
             _read_data(line, constants)
         elif line.startswith(".amdhsa_kernel "):
-            described = functions[line.split()[1].strip('"')]
+            described = functions.get(line.split()[1].strip('"'))  # a name with a space has none
         elif line == ".end_amdhsa_kernel":
             described = None
         elif described and line:
