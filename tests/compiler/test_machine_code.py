@@ -102,6 +102,13 @@ def test_a_reused_row_stays_in_the_cache():
     bundle = bias_add("gfx942")
     assert sorted(accesses(bundle, "load", "broadcast_2d")[:4]) == [(16, ""), (16, ""), (16, "nt"), (16, "nt")]
     assert set(accesses(bundle, "load", "rows_3d")) == {(16, "")}
+    assert set(accesses(bundle, "load", "short_rows_2d")) == {(16, "nt"), ("narrow", "")}
+
+
+def test_a_tile_issues_all_its_loads_before_it_waits():
+    bundle = build("gfx942", entry={"views": ["2d: stream transposed stream"]}, variants=slice(1, 2))
+    assert sorted(accesses(bundle, "load", "transposed_2d")[:4]) == [(16, ""), (16, ""), (16, "nt"), (16, "nt")]
+    assert loads_before_first_wait(bundle, "transposed_2d") == 4
 
 
 def test_many_inputs_get_fewer_elements_a_thread_unless_the_user_insists():

@@ -67,7 +67,10 @@ def test_a_row_of_50257_is_read_in_vectors_and_its_bias_stays_cached():
 @pytest.mark.parametrize("shape", [(0, 5), (3, 0), (1, 7), (8, 8), (9, 17), (70, 131)])
 def test_a_transpose_is_exact_at_its_edges(shape):
     x = (np.arange(shape[0] * shape[1]) % 101).astype("bfloat16").reshape(shape)
-    np.testing.assert_array_equal(loaded("transpose_add_dyn")(x, np.ones_like(x.T)), x.T + np.ones_like(x.T))
+    device, y = ws.SimulatedDevice("gfx942"), np.ones(shape[::-1], x.dtype)
+    np.testing.assert_array_equal(loaded("transpose_add_dyn")(x, y, device=device), x.T + y)
+    assert any(counters.lds_passes for _, counters in device.launches) == (min(shape) >= 8)
+    assert not any(counters.lds_bank_conflicts for _, counters in device.launches)
 
 
 @pytest.mark.parametrize("m, n, k", [(0, 9, 4), (5, 3, 0), (33, 7, 70), (130, 8, 64), (3, 137, 9)])

@@ -23,6 +23,14 @@ from wavesmith.targets import Target
 _ADD_TYPES = [DTYPES[name] for name in ("f32", "bf16", "i8")]
 _SWIGLU, _BIAS_GELU = ws.elementwise("silu(g) * u"), ws.elementwise("gelu(x + bias)")
 _ROWS, _COLUMNS = 32768, 4096
+_COPY = ws.elementwise("x")
+# What it is, the kernel, and each input's shape with the order in which the kernel gets its axes.
+_VIEWS: list[tuple[str, Any, list[tuple[tuple[int, ...], tuple[int, ...]]]]] = [
+    ("x + y.T, 8192x8192", ws.add, [((8192, 8192), (0, 1)), ((8192, 8192), (1, 0))]),
+    ("a transpose, 8192x8192", _COPY, [((8192, 8192), (1, 0))]),
+    ("NCHW to NHWC, 64x256x56x56", _COPY, [((64, 256, 56, 56), (0, 2, 3, 1))]),
+    ("rows of 3 plus a row, 2^25 rows", ws.add, [((2**25, 3), (0, 1)), ((3,), (0,))]),
+]
 
 
 def _stock_add(dtype: DType, target: Target) -> Bundle:
@@ -38,6 +46,9 @@ def precompile(target: Target) -> None:
     matrix = empty_on_host(BF16, (2, _COLUMNS))
     _SWIGLU.precompile(target.name, matrix, matrix)
     _BIAS_GELU.precompile(target.name, matrix, matrix[0])
+    for _, kernel, inputs in _VIEWS:
+        arrays = [empty_on_host(BF16, shape).transpose(order) for shape, order in inputs]
+        kernel.precompile(target.name, *arrays, out=empty_on_host(BF16, arrays[0].shape))
 
 
 def _adds(torch: Any, where: str) -> Iterator[Row]:
@@ -68,9 +79,21 @@ def _fusions(torch: Any, where: str) -> Iterator[Row]:
         yield Row(work, where, ours, "torch.compile", theirs)
 
 
+def _views(torch: Any, where: str) -> Iterator[Row]:
+    """Both sides write a dense result."""
+    for text, kernel, inputs in _VIEWS:
+        arrays = [torch.randn(shape, device="cuda", dtype=torch.bfloat16).permute(order) for shape, order in inputs]
+        work, out = f"{text}, bf16", arrays[0].new_empty(arrays[0].shape)
+        function: Callable[..., Any] = (lambda x, y: x + y) if kernel is ws.add else lambda x: x.contiguous()
+        compiled = torch.compile(function, dynamic=False)
+        require(torch.equal(kernel(*arrays, out=out), function(*arrays)) and compiled(*arrays).is_contiguous(), work)
+        ours, theirs = gpu_times([partial(kernel, *arrays, out=out), partial(compiled, *arrays)])
+        yield Row(work, where, ours, "torch.compile", theirs)
+
+
 def _on_gpu() -> Iterator[Row]:
     torch = gpu_torch()
-    for part in (_adds, _fusions):
+    for part in (_adds, _fusions, _views):
         yield from part(torch, torch.cuda.get_device_name())
 
 

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -45,10 +45,19 @@ class Replay:
     nontemporal_stores: bool = False
     # Tensors that the caller computes itself, each with the indices that it has them at.
     given: Mapping[Any, tuple[Indices, Value]] = field(default_factory=dict)
+    reused: Collection[Value] = ()  # memory whose strides may repeat its elements
+    is_aligned: bool = False  # every vector is known to start at a multiple of its size
+    is_for_cuda: bool = False
+    stage: Callable[["Replay", Window, Indices, bool], Value | None] | None = None  # may read a vector by way of LDS
+    is_inside: Value | None = None  # nothing is stored unless it holds
     loads: list[Transfer] = field(default_factory=list)
     stores: list[Transfer] = field(default_factory=list)
     _positions: dict[tuple[Value, ...], tuple[Value, Sequence[Value]]] = field(default_factory=dict)
     _results: dict[Any, list[Value]] = field(default_factory=dict)
+
+    def anew(self, block: Block, **changes: Any) -> "Replay":
+        """The same settings, for other elements."""
+        return replace(self, block=block, loads=[], stores=[], _positions={}, _results={}, **changes)
 
     def split(self, position: Value, sizes: Sequence[Value]) -> list[Value]:
         """Like Block.split, but dense memory read at these indices is read at the position itself."""
@@ -67,7 +76,7 @@ class Replay:
             return value
         op, block = tensor.owner, self.block
         if op.name in (LOAD, VIEW_LOAD):
-            return self._load(self.prologue.window(op), indices, once)
+            return self.load(self.prologue.window(op), indices, once)
         if op.name.startswith("linalg."):
             return self._structured(op, tensor.result_number, indices, once)
         if op.name == "arith.constant" and getattr(op.attributes["value"], "is_splat", False):
@@ -160,15 +169,23 @@ class Replay:
                 first = self._apply(op, [block.lane(operands[0], 0)])
                 return replace(first, spread="ramp", is_aligned=operands[0].is_aligned)
         if spreads <= {"same"}:
-            text = copy_of(op.operation, list(map(str, operands)), [each.type for each in operands], [element])
+            text = self._copy(op, operands, [each.type for each in operands], element)
             return block.write(text, element, operands)
         if not op.name.startswith(("arith.", "math.")):
             lanes = range(block.lanes)
             return block.gather([self._apply(op, [block.lane(each, lane) for each in operands]) for lane in lanes])
         vectors = [block.vector(operand) for operand in operands]
         types = [block.vector_type(each.type) for each in vectors]
-        text = copy_of(op.operation, list(map(str, vectors)), types, [block.vector_type(element)])
-        return block.write(text, element, vectors, "each")
+        return block.write(self._copy(op, vectors, types, block.vector_type(element)), element, vectors, "each")
+
+    def _copy(self, op: Any, operands: list[Value], types: list[str], result: str) -> str:
+        # For CUDA, IREE would spell out bf16 rounding and exp2, though the chip has an instruction for each.
+        if self.is_for_cuda and operands and operands[0].type == "f32":
+            if op.name == "arith.truncf" and element_of(op.result) == "bf16":
+                return f"llvm.fptrunc {operands[0]} : {types[0]} to {result}"
+            if op.name == "math.exp2" and "afn" in str(op.attributes["fastmath"]):
+                return f'llvm.call_intrinsic "llvm.exp2"({operands[0]}) : ({result}) -> {result}'
+        return copy_of(op.operation, list(map(str, operands)), types, [result])
 
     def _offset(self, window: Window, indices: Indices) -> Value | None:
         """None unless the lanes are one element, or consecutive ones."""
@@ -191,17 +208,13 @@ class Replay:
         return offset
 
     def _read(self, window: Window, offset: Value, nontemporal: bool) -> Value:
-        element, memory = window.dtype.mlir, window.memory
-        is_vector = offset.spread == "ramp"
-        text = _access(
-            "load", [memory, offset], [], self.block.vector_type(element) if is_vector else element, nontemporal
-        )
-        return self.block.write(text, element, [offset], "each" if is_vector else "same", is_load=True)
+        alignment = window.dtype.size * self.block.lanes * self.is_aligned
+        return self.block.load(window.memory, offset, window.dtype.mlir, nontemporal, alignment)
 
-    def _load(self, window: Window, indices: Indices, once: bool) -> Value:
-        offset = self._offset(window, indices)
+    def load(self, window: Window, indices: Indices, once: bool) -> Value:
+        offset, once = self._offset(window, indices), once and window.memory not in self.reused
         access: Access = "stream" if once else "cached"
-        if offset is None and not _crosses_tile(window, indices):
+        if offset is None:
             access = "strided"
         elif offset and offset.spread == "same" and not (once and self.block.lanes == 1):
             access = "splat"
@@ -210,13 +223,10 @@ class Replay:
 
     def _read_at(self, window: Window, indices: Indices, once: bool) -> Value:
         block, hint, lanes = self.block, once and self.nontemporal_loads, range(self.block.lanes)
+        if self.stage and (staged := self.stage(self, window, indices, once)):
+            return staged
         if offset := self._offset(window, indices):
             return self._read(window, offset, hint and offset.spread == "ramp")
-        if tile := _crosses_tile(window, indices):
-            # Each lane loads its own line of the tile, which serves all of the tile's rows.
-            first, down = tile
-            starts = [self._lane_offset(window, [*indices[:-1], first], lane) for lane in lanes]
-            return block.gather([block.lane(self._read(window, block.ramp(at, False), hint), down) for at in starts])
         return block.gather([self._read(window, self._lane_offset(window, indices, lane), False) for lane in lanes])
 
     def store_all(self, dispatch: Dispatch, indices: Indices) -> None:
@@ -245,12 +255,12 @@ class Replay:
     def _write_at(self, window: Window, indices: Indices, value: Value) -> None:
         block, offset = self.block, self._offset(window, indices)
         if offset and offset.spread == "ramp":
-            vector = replace(block.vector(value), type=block.vector_type(value.type))
-            block.effect(_access("store", [window.memory, offset], [vector], vector.type, self.nontemporal_stores))
+            alignment = window.dtype.size * block.lanes * self.is_aligned
+            block.store(block.vector(value), window.memory, offset, self.is_inside, self.nontemporal_stores, alignment)
         else:
             for lane in range(block.lanes):
-                place = [window.memory, self._lane_offset(window, indices, lane)]
-                block.effect(_access("store", place, [block.lane(value, lane)], value.type, False))
+                offset = self._lane_offset(window, indices, lane)
+                block.store(block.lane(value, lane), window.memory, offset, self.is_inside)
 
 
 def _parsed(expression: str) -> ast.expr:
@@ -262,18 +272,8 @@ def _no(op: Any) -> Any:
     raise LeftToIree("it has a constant array inside it" if op.name == "arith.constant" else f"it holds {op.name}")
 
 
-def _crosses_tile(window: Window, indices: Indices) -> tuple[Value, int] | None:
-    return indices[-1].in_tile if window.strides[-1].constant == 1 else None
-
-
 def _same_place(a: Transfer, b: Transfer) -> bool:
     return (a.window.offset, a.window.strides, a.indices) == (b.window.offset, b.window.strides, b.indices)
-
-
-def _access(kind: str, place: list[Value], stored: list[Value], type: str, nontemporal: bool) -> str:
-    dialect, operands = "vector" if type.startswith("vector") else "memref", [*stored, *place]
-    types, hint = ", ".join(each.type for each in operands), " <{nontemporal = true}>" * nontemporal
-    return f'"{dialect}.{kind}"({", ".join(map(str, operands))}){hint} : ({types}) -> ({"" if stored else type})'
 
 
 def producer_of(tensor: Any) -> Any:

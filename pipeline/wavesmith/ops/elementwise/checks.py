@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from wavesmith.bundle.conventions.broadcast import Way
 from wavesmith.codegen.expression.agreement import disagreements
 from wavesmith.codegen.expression.nodes import Weight
 from wavesmith.codegen.expression.reference import Array, evaluate
 from wavesmith.dtypes import DType
 from wavesmith.ops.checking import SCALARS, Mismatch, Trial, random_array
 from wavesmith.ops.elementwise.spec import Spec, spec_from
+from wavesmith.ops.elementwise.variants import declared_short_rows
 
 View = Callable[[Array], Array]
 # (name, the shape to allocate, the view of it that a kernel gets). Between them they reach every variant.
@@ -25,13 +27,21 @@ _LAYOUTS: list[tuple[str, tuple[int, ...], View]] = [
     ("six dimensions", (3, 3, 3, 3, 3, 5), lambda a: a[:2, 1:, :2, 1:, ::2, ::2]),
 ]
 _BROADCASTS: dict[str | None, View] = {"row": lambda a: a[(0,) * (a.ndim - 1)], "column": lambda a: a[..., :1]}
-# Of rows of 256. The gaps keep dimensions from merging.
-_ACCESSES: dict[str, View] = {
-    "stream": lambda a: a[(*[slice(2)] * (a.ndim - 1), slice(128))],
-    "cached": lambda a: a[(0,) * (a.ndim - 1)][:128],
-    "splat": lambda a: a[(*[slice(2)] * (a.ndim - 1), slice(1))],
-    "strided": lambda a: a[(*[slice(2)] * (a.ndim - 1), slice(None, None, 2))],
-}
+_MATRICES = [(144, 80), (131, 77)]  # several tiles, of whole vectors and not
+_SHORT_ROWS = [(1500, 3), (7, 5)]
+
+
+def _viewed(make: Callable[[tuple[int, ...]], Array], way: Way, shape: tuple[int, ...]) -> Array:
+    """An array that broadcasts to `shape`, with that access. Unless it is dense, gaps keep its dimensions apart."""
+    if way == "dense":
+        return make(shape)
+    if way in ("cached", "row"):
+        return make(shape[-1:])
+    if way == "transposed":
+        return _viewed(make, "stream", (*shape[:-2], shape[-1], shape[-2])).swapaxes(-1, -2)
+    *outer, length = shape
+    last = {"splat": slice(1), "strided": slice(0, 2 * length, 2)}.get(way, slice(length))
+    return make((*(size + 1 for size in outer), 256 * -(-length // 128)))[(*map(slice, outer), last)]
 
 
 def verify(trial: Trial) -> Iterator[str]:
@@ -68,13 +78,16 @@ def verify(trial: Trial) -> Iterator[str]:
     inputs[whole[-1].name] = np.asfortranarray(inputs[whole[-1].name])
     compare(spec, inputs, call(**inputs))
 
-    for rank, access in spec.views:
+    for rank, access in (*spec.views, *declared_short_rows(spec)):
         yield f"{rank}d: {' '.join(access)}"
-        inputs = inputs_of((), np.asarray)
-        for each, way in zip(spec.arrays, access, strict=False):
-            if each.weight == Weight.ARRAY:
-                inputs[each.name] = _ACCESSES[way](random_array(random, each.dtype, (3,) * (rank - 1) + (256,)))
-        compare(spec, inputs, call(**inputs))
+        for inner in _MATRICES if "transposed" in access else _SHORT_ROWS if "dense" in access else [(2, 128)]:
+            inputs, shape = inputs_of((), np.asarray), ((2,) * rank + inner)[-rank:]
+            for each, way in zip(spec.arrays, access, strict=False):
+                if each.weight == Weight.ARRAY:
+                    inputs[each.name] = _viewed(partial(random_array, random, each.dtype), way, shape)
+            shape = np.broadcast_shapes(*map(np.shape, inputs.values()))
+            out = tuple(random_array(random, node.dtype, shape) for node in spec.results)
+            compare(spec, inputs, call(**inputs, out=out))
 
     if reusable := [each.name for each in whole if each.dtype is spec.results[0].dtype]:
         yield "in place"

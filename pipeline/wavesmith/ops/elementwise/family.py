@@ -4,21 +4,25 @@ import ast
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, cast
 
 from msgspec import structs
 
-from wavesmith.bundle.conventions import Array, numbered
+from wavesmith.bundle.conventions import numbered
 from wavesmith.bundle.conventions.broadcast import Access, Views
-from wavesmith.bundle.formula import holds
 from wavesmith.bundle.manifest import Kernel, Variant
+from wavesmith.compiler import ir
 from wavesmith.compiler.build import Assignment, Unit
+from wavesmith.compiler.dispatches.source import Dispatch
 from wavesmith.jit.family import Family, Job
+from wavesmith.ops.elementwise.generated import VariantRows
 from wavesmith.ops.elementwise.payload import write_variant
 from wavesmith.ops.elementwise.promises import schedule_dispatch
+from wavesmith.ops.elementwise.rows import Cut
 from wavesmith.ops.elementwise.schedule import Schedule, schedule_for
 from wavesmith.ops.elementwise.spec import Definition, Spec, spec_from
-from wavesmith.ops.elementwise.variants import best_variant, bundled_variants, run_of, variant_name
+from wavesmith.ops.elementwise.tiles import Tile
+from wavesmith.ops.elementwise.variants import AS_ROWS, best_variant, bundled_variants, recorded_views, variant_name
 from wavesmith.runtime.folds import Piece
 from wavesmith.schedules import Overrides, Script, shipped_script
 from wavesmith.targets import Target
@@ -34,14 +38,22 @@ def written(
 ) -> tuple[str, Assignment, Variant]:
     (views, schedule), kernel, count = design, spec.signature, len(spec.arrays)
     variant = views.variant(function, numbered(kernel.inputs, kernel.outputs), spec.passed.arguments(kernel))
-    operands = [(dtype.size, access) for dtype, access in zip(spec.array_dtypes, views.access, strict=True)]
-    vector = views.run if views.rank == 1 else 1
-    scheduled = schedule_dispatch(function, operands[:count], operands[count:], target, schedule, views.run, vector)
-    return write_variant(variant.calls[0], spec, views, target), Assignment(function, script, scheduled), variant
-
-
-def _best_access(views: Views, array: Array, piece: Piece) -> Access:
-    return next(each for each in get_args(Access) if all(holds(test, piece) for test in views.allows(array, each)))  # type: ignore[no-any-return]
+    payload, ways = write_variant(variant.calls[0], spec, views, target), views.access
+    operands = [(t.size, cast(Access, AS_ROWS.get(way, way))) for t, way in zip(spec.array_dtypes, ways, strict=True)]
+    inputs, outputs = operands[:count], operands[count:]
+    if views.layout == "rows":
+        vector = views.run if views.rank == 1 else 1
+        scheduled = schedule_dispatch(function, inputs, outputs, target, schedule, views.run, vector)
+        return payload, Assignment(function, script, scheduled), variant
+    root, functions = ir.functions_in(payload)
+    fitted = schedule.fitted(target, views.run, inputs, outputs)
+    fitted = replace(fitted, vector_bytes=min(fitted.vector_bytes, schedule.vector_bytes))
+    turned = tuple(size for (size, _), way in zip(operands, ways, strict=True) if way == "transposed")
+    tile = Tile(views.rank - 2, *views.narrow, views.transposed_bytes, turned) if turned else None
+    cut = Cut(views.layout, views.run, views.rank - 1, tile)
+    rows = VariantRows(Dispatch(functions[function], root), cut, fitted, target)
+    whole = rows.with_whole_tile(sum(size for size, _ in inputs))
+    return payload, Assignment(function, shipped_script("elementwise_views"), whole), variant
 
 
 class Elementwise(Family[Spec, Design]):
@@ -58,16 +70,11 @@ class Elementwise(Family[Spec, Design]):
         return [Design(views, schedule) for views in bundled_variants(spec, target, schedule)]
 
     def variants_for(self, spec: Spec, piece: Piece, target: Target, overrides: Overrides) -> tuple[Spec, list[Design]]:
-        schedule, sizes = schedule_for(target, overrides, spec.record_key), piece[-1].sizes
-        if len(sizes) > spec.max_rank:
+        schedule = schedule_for(target, overrides, spec.record_key)
+        if len(piece[-1].sizes) > spec.max_rank:
             return spec, []
-        anywhere, access = (
-            tuple(_best_access(views, each, piece) for each in numbered(spec.signature.inputs, spec.signature.outputs))
-            for aligned in (False, target.needs_aligned_vectors)
-            for views in [Views(len(sizes), run_of(spec, schedule), (), aligned)]
-        )
-        best = best_variant(spec, target, schedule, len(sizes), sizes[-1], access)
-        return replace(spec, views=((len(sizes), anywhere),)), [Design(best, schedule)]
+        best = best_variant(spec, target, schedule, piece)
+        return replace(spec, views=(recorded_views(spec, schedule, piece),)), [Design(best, schedule)]
 
     def write(self, spec: Spec, variants: Sequence[Design], job: Job) -> list[Unit]:
         functions: dict[str, Design] = {}

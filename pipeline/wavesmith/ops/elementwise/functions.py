@@ -6,7 +6,7 @@ from typing import Any
 from wavesmith.codegen.expression.syntax import parse
 from wavesmith.dtypes import dtype_from
 from wavesmith.errors import ArgumentError
-from wavesmith.jit import Compiling
+from wavesmith.jit import Compiling, precompilable
 from wavesmith.ops.elementwise.family import FAMILY
 from wavesmith.ops.elementwise.spec import spec_of_call
 from wavesmith.runtime.kernel import Runnable
@@ -61,6 +61,7 @@ gelu = elementwise("gelu(x)")
 gelu_tanh = elementwise("gelu_tanh(x)")
 
 
+@precompilable
 def clamp(x: Any, min: Any = None, max: Any = None, **options: Any) -> Any:
     """Either bound may be left out. `options` are out=, device=, stream= and launcher=."""
     bounds = {name: bound for name, bound in (("min", min), ("max", max)) if bound is not None}
@@ -69,6 +70,7 @@ def clamp(x: Any, min: Any = None, max: Any = None, **options: Any) -> Any:
     return _kernel(f"clamp(x, {', '.join(f'{name}={name}' for name in bounds)})")(x, **bounds, **options)
 
 
+@precompilable
 def cast(x: Any, dtype: Any, **options: Any) -> Any:
     """`dtype` is a name, or a type of NumPy or PyTorch."""
     return _kernel(f"cast(x, '{dtype_from(dtype)}')")(x, **options)

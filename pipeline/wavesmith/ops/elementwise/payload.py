@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from wavesmith.bundle.conventions.broadcast import Access, Views
+from wavesmith.bundle.conventions.broadcast import Views, Way
 from wavesmith.bundle.manifest import FunctionCall
 from wavesmith.codegen.expression.conversions import from_storage, to_storage
 from wavesmith.codegen.expression.lowering import lower
@@ -15,8 +15,13 @@ from wavesmith.targets import Target
 
 @dataclass(frozen=True)
 class _Array(Binding):
-    access: Access
-    alignment: int  # in elements
+    access: Way
+    guard: Views
+
+    @property
+    def alignment(self) -> int:
+        """In elements."""
+        return self.guard.run if self.guard.aligned and self.access in ("stream", "cached") else 1
 
     @property
     def indexing_map(self) -> str:
@@ -31,9 +36,44 @@ class _Array(Binding):
         return f"memref<{size}x{self.storage}, strided<[{stride}], offset: ?>, {GLOBAL_MEMORY}>"
 
 
+class _View(_Array):
+    """As views.mlir takes it."""
+
+    @property
+    def axes(self) -> list[int]:
+        """Those of the result that it has, in its own order."""
+        *outer, rows, columns = range(self.guard.rank)
+        own = {"transposed": [*outer, columns, rows], "splat": [*outer, rows], "row": [columns]}
+        return own.get(self.access, [*outer, rows, columns])
+
+    @property
+    def given_strides(self) -> list[int]:
+        return self.guard.strides(self.access)
+
+    @property
+    def strides(self) -> list[str]:
+        given = {axis: f"%{self.name}_step{axis}" for axis in self.given_strides}
+        return [f"%dense{axis}" if self.access == "dense" else given.get(axis, "1") for axis in self.axes]
+
+    @property
+    def is_reused(self) -> bool:
+        """The guard lets a transposed input repeat in every batch."""
+        return self.access in ("cached", "transposed")
+
+    @property
+    def whole(self) -> str:
+        return f"tensor<{'?x' * len(self.axes)}{self.storage}>"
+
+    @property
+    def view(self) -> str:
+        strides = ", ".join("1" if each == "1" else "?" for each in self.strides)
+        return f"memref<{'?x' * len(self.axes)}{self.storage}, strided<[{strides}], offset: ?>, {GLOBAL_MEMORY}>"
+
+
 def write_variant(call: FunctionCall, spec: Spec, guard: Views, target: Target) -> str:
+    kind, template = (_Array, "kernel") if guard.layout == "rows" else (_View, "views")
     arrays = [
-        _Array(name, dtype, access, guard.run if guard.aligned and access in ("stream", "cached") else 1)
+        kind(name, dtype, access, guard)
         for name, dtype, access in zip(call.arguments, spec.array_dtypes, guard.access, strict=False)
     ]
     body = Body()
@@ -44,7 +84,7 @@ def write_variant(call: FunctionCall, spec: Spec, guard: Views, target: Target) 
     results = [to_storage(lower(node, inputs, body, target), node.dtype).name for node in spec.results]
 
     return render(
-        "elementwise/kernel.mlir",
+        f"elementwise/{template}.mlir",
         name=call.function,
         rank=guard.rank,
         run=guard.run,

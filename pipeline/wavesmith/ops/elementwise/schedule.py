@@ -9,7 +9,7 @@ from wavesmith.schedules import Overrides, numbers_for
 from wavesmith.schedules.records import Values
 from wavesmith.targets import Target
 
-_LOADED_BYTES_PER_THREAD = 256  # 64 registers; past that, more loads in flight cost whole waves
+LOADED_BYTES_PER_THREAD = 256  # 64 registers; past that, more loads in flight cost whole waves
 _SCALAR_SWEEPS = 4  # each has addresses of its own to keep
 
 
@@ -53,7 +53,7 @@ class Schedule:
         if target.driver != "cpu" and 1 == run < self.run_for(sizes):
             elements = min(elements, _SCALAR_SWEEPS)
         if target.driver != "cpu" and "elements_per_thread" not in self.chosen:
-            while elements > run and elements * sum(size for size, _ in inputs) > _LOADED_BYTES_PER_THREAD:
+            while elements > run and elements * sum(size for size, _ in inputs) > LOADED_BYTES_PER_THREAD:
                 elements //= 2
         return replace(
             self,

@@ -82,8 +82,8 @@ def _has_rows(spec: Spec) -> bool:
 
 def build(problem: Problem, numbers: Values, target: Target, options: Options) -> Bundle:
     spec, overrides = spec_from(problem.entry), problem.overrides(numbers)
-    variants = FAMILY.variants(spec, target, overrides)[: 1 + _has_rows(spec)]
-    return FAMILY.build("candidate", spec, target, overrides, options, variants)
+    variants = [each for each in FAMILY.variants(spec, target, overrides) if each.views.layout == "rows"]
+    return FAMILY.build("candidate", spec, target, overrides, options, variants[: 1 + _has_rows(spec)])
 
 
 class _Workload(Workload):

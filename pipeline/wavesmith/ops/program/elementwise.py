@@ -1,24 +1,22 @@
 """Choose the numbers for a dispatch in which each element of the result is computed on its own."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
-from wavesmith.bundle.conventions.broadcast import Access
+from wavesmith.bundle.conventions.broadcast import Access, is_short, suits_tiles
 from wavesmith.codegen.lanes import Value
-from wavesmith.compiler.build import Spills
 from wavesmith.compiler.dispatches.replay import Replay
 from wavesmith.compiler.dispatches.source import Dispatch, LeftToIree, Prologue
 from wavesmith.dtypes import DType
-from wavesmith.isa.summary import CodeSummary
+from wavesmith.ops.elementwise.generated import Rows
+from wavesmith.ops.elementwise.rows import Cut
 from wavesmith.ops.elementwise.schedule import Schedule
-from wavesmith.ops.program.rows import Cut, RowsKernel
+from wavesmith.ops.elementwise.tiles import Tile, is_transposed, narrow_side
 from wavesmith.targets import Target
 
-_LARGEST_TILE = 8
+_LONG = 4096  # stands for a dynamic size
 _MOST_VECTORS = 4  # that a thread takes of the widest array, so that a narrower one can have whole vectors too
-_SHORT_ROW = 4  # vectors; a shorter row that is not whole vectors would leave too much to single elements
 
 Operands = tuple[tuple[DType, Access], ...]
 
@@ -31,6 +29,7 @@ class Work:
     inputs: Operands
     outputs: Operands
     across: int | None  # the axis along which a transposed input is consecutive
+    transposed: tuple[int, ...]  # the item sizes of such inputs
     is_dense: bool  # every result is one piece of memory
 
     @property
@@ -60,15 +59,16 @@ def describe(dispatch: Dispatch) -> Work:
     replay.store_all(dispatch, indices)
     if len({store.access for store in replay.stores}) > 1:
         raise LeftToIree("its results are laid out along different axes")
-    crossing = [
-        indices.index(load.indices[-1])
-        for load in replay.loads
-        if load.access == "strided" and load.window.strides[-1].constant == 1
-        if load.indices[-1] in indices and load.indices[-1].spread == "same" and load.indices[-1].constant is None
-    ]
+    along = _last_axis(shape)
+    crossing = {
+        axis: [t.window.dtype.size for t in replay.loads if is_transposed(t.window, t.indices, indices, along, axis)]
+        for axis, size in enumerate(shape)
+        if axis != along and size != 1 and replay.stores[0].access == "stream"
+    }
+    across = max(filter(crossing.get, crossing), key=lambda axis: sum(crossing[axis]), default=None)
     inputs, outputs = (tuple((t.window.dtype, t.access) for t in each) for each in (replay.loads, replay.stores))
     is_dense = all(store.window.is_dense and list(store.indices) == indices for store in replay.stores)
-    return Work(shape, inputs, outputs, crossing[0] if crossing else None, is_dense)
+    return Work(shape, inputs, outputs, across, () if across is None else tuple(crossing[across]), is_dense)
 
 
 def for_length(schedule: Schedule, target: Target, run: int, length: int | None) -> Schedule:
@@ -80,7 +80,10 @@ def for_length(schedule: Schedule, target: Target, run: int, length: int | None)
     return replace(schedule, elements_per_thread=elements)
 
 
-def _cut_for(work: Work, schedule: Schedule) -> Cut:
+def _cut_for(work: Work, schedule: Schedule, target: Target) -> Cut:
+    row = work.shape[work.along]
+    if work.across is not None and suits_tiles(*(work.shape[axis] or _LONG for axis in (work.across, work.along))):
+        return _in_tiles(work, work.across, schedule, target)
     # Inputs and results each get whole vectors of their widest type. Streams count before what is read again.
     widest = [
         max(sizes)
@@ -88,73 +91,36 @@ def _cut_for(work: Work, schedule: Schedule) -> Cut:
         if (sizes := [t.size for t, access in side if access == "stream"] or [t.size for t, a in side if a != "splat"])
     ]
     run = min(schedule.run_for([min(widest)]), _MOST_VECTORS * schedule.run_for(widest))
-    row, column = work.shape[work.along], None if work.across is None else work.shape[work.across]
-    tile = min(run, _LARGEST_TILE, *(_power_below(size) for size in (row, column) if size))
-    if work.across is not None and tile >= min(run, _LARGEST_TILE // 2) > 1:
-        return Cut("tiles", tile, work.along, work.across)
-    if row and row % run and row < _SHORT_ROW * run and work.is_dense:
+    if row and is_short(row, run) and work.is_dense:
         return Cut("flat", min(run, _power_below(work.length or run)), work.along)
     return Cut("rows", min(run, _power_below(row or run)), work.along)
+
+
+def _in_tiles(work: Work, across: int, schedule: Schedule, target: Target) -> Cut:
+    rows, columns = work.shape[across], work.shape[work.along]
+    run = schedule.run_for([t.size for t, access in (*work.inputs, *work.outputs) if access in ("stream", "cached")])
+    tile = Tile(across, narrow_side(rows), narrow_side(columns), schedule.vector_bytes, work.transposed)
+    step = replace(tile, rows=tile.rows or _LONG).row_step
+    # Where vectors would be split or left over, neighbouring lanes had better take neighbouring elements.
+    if target.needs_aligned_vectors and (columns or 1) % run:
+        run = 1
+    if run == 1 or ((target.needs_aligned_vectors or tile.rows) and (rows or 1) % step):
+        tile = replace(tile, vector_bytes=1)
+    return Cut("tiles", run, work.along, tile)
 
 
 def _power_below(size: int) -> int:
     return 1 << (size.bit_length() - 1)
 
 
-def schedule_rows(dispatch: Dispatch, work: Work, target: Target, schedule: Schedule) -> "Rows":
-    cut = _cut_for(work, schedule)
+def schedule_rows(dispatch: Dispatch, work: Work, target: Target, schedule: Schedule) -> Rows:
+    cut = _cut_for(work, schedule, target)
     inputs, outputs = ([(dtype.size, access) for dtype, access in side] for side in (work.inputs, work.outputs))
     fitted = for_length(schedule.fitted(target, cut.run, inputs, outputs), target, cut.run, work.length)
     streams = any(access == "stream" for _, access in work.inputs) or cut.layout == "tiles"
     fitted = replace(
         fitted,
-        elements_per_thread=cut.run**2 if cut.layout == "tiles" else fitted.elements_per_thread,
         vector_bytes=min(fitted.vector_bytes, schedule.vector_bytes),
         nontemporal_loads=schedule.nontemporal_loads and streams and cut.run > 1,
     )
-    return Rows(dispatch, cut, fitted, target)
-
-
-@dataclass(frozen=True)
-class Rows:
-    """An elementwise dispatch, and the numbers chosen for it."""
-
-    dispatch: Dispatch
-    cut: Cut
-    schedule: Schedule
-    target: Target
-
-    def numbers(self) -> dict[str, int | bool | str]:
-        return {**self.schedule.numbers(), "layout": self.cut.layout}
-
-    def lighter(self) -> "Rows":
-        schedule, is_tiled = self.schedule, self.cut.layout == "tiles"
-        elements, run = schedule.elements_per_thread, self.cut.run // 2
-        if elements == 1 or "elements_per_thread" in schedule.chosen:
-            raise Spills(self.dispatch.name, "elements_per_thread or threads")
-        if not is_tiled and elements > self.cut.run:
-            return replace(self, schedule=replace(schedule, elements_per_thread=elements // 2))
-        narrower = replace(
-            schedule, elements_per_thread=run**2 if is_tiled else run, vector_bytes=max(1, schedule.vector_bytes // 2)
-        )
-        return replace(self, cut=replace(self.cut, run=run), schedule=narrower)
-
-    def script_parameters(self, target: Target) -> dict[str, str]:
-        return self.dispatch.script_parameters(self.schedule.threads, self._kernel.text)
-
-    def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
-        kernel = self._kernel
-        if code.threads != self.schedule.threads:
-            yield f"workgroups have {code.threads} threads, not {self.schedule.threads}"
-        if target.needs_aligned_vectors:  # there, a vector's width also depends on where each row starts
-            return
-        for kind, found, promised in (("load", code.loads, kernel.loads), ("store", code.stores, kernel.stores)):
-            widest = max((16 if access.width == 12 else access.width for access in found), default=0)
-            if found and widest < min(promised, default=0):
-                yield f"it has no {min(promised)}-byte {kind}; the widest is {widest} bytes"
-        if kernel.streams and self.schedule.nontemporal_loads and not any(each.nontemporal for each in code.loads):
-            yield "its loads are not nontemporal"
-
-    @cached_property
-    def _kernel(self) -> RowsKernel:
-        return RowsKernel(self.dispatch, self.cut, self.schedule, self.target)
+    return Rows(dispatch, cut, fitted, target).with_whole_tile(sum(size for size, _ in inputs))

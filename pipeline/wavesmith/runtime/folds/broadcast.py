@@ -51,9 +51,10 @@ def _merged(piece: Piece) -> Piece:
             starts = [start + (size - 1) * stride for start, stride in zip(starts, strides, strict=True)]
             strides = [-stride for stride in strides]
         axes.append((size, strides))
-    sizes, by_axis = zip(
-        *(merged_axes(sorted(axes, key=lambda each: -each[1][-1])) or [(1, [1] * len(arrays))]), strict=True
-    )
+    *outer, last = merged_axes(sorted(axes, key=lambda each: -each[1][-1])) or [(1, [1] * len(arrays))]
+    # The longest axis along which a transposed array is consecutive goes next to the last, where tiles expect it.
+    outer.sort(key=lambda axis: axis[0] * any(a == 1 < abs(b) for a, b in zip(axis[1], last[1], strict=True)))
+    sizes, by_axis = zip(*outer, last, strict=True)
     moved = (
         a._replace(sizes=sizes, strides=s, start=n)
         for a, s, n in zip(arrays, zip(*by_axis, strict=True), starts, strict=True)
