@@ -65,7 +65,12 @@ ${steps(module, plan.steps)}
 // `v` holds the inputs, the results and then the scratch.
 static void run(ws_call *c, ws_view *v) {
   ws_choice best = {0, 0, 0};
-  if (c->error${" || !ws_count(v + VIEWS - 1)" if kernel.fold != "flat" else ""}) return;
+  if (c->error) return;
+//# if kernel.fold != "flat"
+  int has_results = 0;
+  for (int i = INPUTS; i < VIEWS; i++) has_results |= ws_count(v + i) != 0;
+  if (!has_results) return;
+//# endif
 //# if kernel.fold == "broadcast"
   ws_view rest[VIEWS + 1];
   const int64_t last = v[VIEWS - 1].rank - 1, length = v[VIEWS - 1].sizes[last];
@@ -106,7 +111,7 @@ static void run(ws_call *c, ws_view *v) {
     break;
 //# endfor
   default:
-    ws_fail(c, ${"WAVESMITH_TOO_LARGE" if kernel.fold == "matrix" and kernel.inputs[1].role != "flat" else "WAVESMITH_MISALIGNED"});
+    ws_fail(c, ${"WAVESMITH_TOO_LARGE" if kernel.fold == "rows" or (kernel.fold == "matrix" and kernel.inputs[1].role != "flat") else "WAVESMITH_MISALIGNED"});
   }
 }
 

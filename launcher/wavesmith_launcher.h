@@ -296,6 +296,13 @@ static inline ws_view ws_flattened(ws_view x) {
   return x;
 }
 
+// An array of one value a row keeps the width as its extent.
+static inline ws_view ws_rows(ws_view x, int is_column) {
+  if (is_column) x.sizes[x.rank - 1] = 1;
+  if (x.sizes[x.rank - 2] == 1) x.strides[x.rank - 2] = 0;
+  return x;
+}
+
 // As [batches, rows, columns], where a factor has K last.
 static inline ws_view ws_matrix(ws_call *c, ws_view given, int is_transposed) {
   ws_view x = given;

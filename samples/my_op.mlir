@@ -1,5 +1,5 @@
 // The squared differences of two matrices, and the sum of each row of the first.
-// The first op is plain elementwise, so it takes wavesmith's schedule. The second reduces, and keeps IREE's.
+// The first op is plain elementwise, and the second reduces rows. Each takes wavesmith's schedule for its kind.
 #each = affine_map<(row, column) -> (row, column)>
 #row = affine_map<(row, column) -> (row)>
 

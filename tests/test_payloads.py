@@ -17,6 +17,7 @@ from wavesmith.targets import TARGETS
 TILE = {"tile_m": 32, "tile_n": 32, "waves_m": 1, "waves_n": 1, "split_k": 1}
 ENTRIES = {
     "elementwise": {"expr": "a * b", "dtype": "f32"},
+    "rowwise": {"op": "rowwise", "expr": "x * sum(x)", "dtype": "f32", "widths": [64]},
     "select": {"op": "select", "where": "x > 0", "dtype": "f32"},
     "quantize": {"op": "dequantize", "format": "nf4", "dtype": "f32"},
     "gemm": {"op": "linear", "dtype": "f32", "bias": True, "schedule": TILE},
@@ -45,6 +46,7 @@ def test_every_family_is_here():
     "family, old, new",
     [
         ("elementwise", "arith.mulf", "arith.subf"),
+        ("rowwise", "%more = arith.addf", "%more = arith.maximumf"),
         ("select", "cmpf ogt", "cmpf olt"),
         ("quantize", "arith.mulf", "arith.subf"),
         ("gemm", r"(%addf_\d+ = arith.)addf", r"\1subf"),

@@ -57,12 +57,16 @@ def load(request):
     return lambda text: Kernels(compiled(text, request.param), device)
 
 
-def test_plain_dispatches_take_our_schedule_and_the_rest_keep_irees():
+def test_each_dispatch_takes_our_schedule_for_its_kind():
     bundle = compiled(MY_OP, "gfx942")
     plain, reduction = bundle.manifest.modules[0].dispatches
-    assert (plain.script, reduction.script, reduction.reason) == ("elementwise.mlir", "", "it reduces")
+    assert (plain.script, reduction.script, reduction.schedule["strategy"]) == (
+        "elementwise.mlir",
+        "program.mlir",
+        "loop",
+    )
     assert (code_of(bundle, plain.name).loads[0].width, code_of(bundle, plain.name).loads[0].nontemporal) == (16, True)
-    assert not any(load.nontemporal for load in code_of(bundle, reduction.name).loads)
+    assert any(load.nontemporal for load in code_of(bundle, reduction.name).loads)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (67, 131), (0, 5)])

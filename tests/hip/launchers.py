@@ -26,6 +26,13 @@ KERNELS = {
     "nest": {"op": "quantize", "format": "nf4", "dtype": "f32", "nested": True},
     "expand": {"op": "dequantize", "format": "nf4", "dtype": "f32", "nested": True},
     "layer": {"op": "quantized_linear", "format": "nf4", "dtype": "f16", "nested": True},
+    "norm": {
+        "op": "rowwise",
+        "expr": "x / sum(abs(x)) * w, amax(x)",
+        "dtype": "f32",
+        "broadcast": {"w": "row"},
+        "widths": [64],
+    },
     "split": {"op": "matmul", "dtype": "f32", "schedule": SMALL | {"split_k": 2}},
 }
 TYPES = {"double": ctypes.c_double, "int64_t": ctypes.c_int64}
@@ -114,6 +121,17 @@ def test_rows_take_the_launches_that_python_makes(c, columns):
     c.kernels["biased"](x, item, bias)
     theirs = launched(c)
     assert ours == theirs and len(ours) == 1 + (columns % 4 > 0)
+
+
+@pytest.mark.parametrize("rows, columns", [(9, 61), (2, 0), (0, 8), (1, 40_000)])
+def test_a_reduction_takes_the_launches_that_python_makes(c, rows, columns):
+    x, w, largest = integers(rows, columns), integers(columns), np.zeros((rows, 1), np.float32)
+    c("norm", x, w, out := np.empty_like(x), largest, rows, columns)
+    ours = launched(c)
+    np.testing.assert_allclose(out, x / abs(x).sum(1, keepdims=True) * w, rtol=1e-6)
+    assert (largest == x.max(1, keepdims=True, initial=-np.inf)).all()
+    c.kernels["norm"](x, w)
+    assert ours == launched(c) or not columns  # NumPy gives an empty array other strides
 
 
 def test_scalars_are_worked_out_as_python_would(c):

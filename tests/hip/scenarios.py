@@ -320,7 +320,7 @@ def test_the_tuner_finds_its_targets_gpu_and_times_by_events(hip, table):
     assert (trials.find_gpu("gfx1201"), trials.find_gpu("gfx950")) == ("hip:1", None)
     assert trials.open("hip:1") == ("hip:1", "gfx1201", "AMD Radeon RX 9070 XT", "GPU events")
     entry = read_entry("k", table, Path())
-    (problem,) = space_of(entry.family).problems(entry, target, Sizes(4096))
+    problem, *_ = space_of(entry.family).problems(entry, target, Sizes(4096))
     job = Job.of(problem, target, 1)
     hip.knows(bundle := job.obtain(0, 300, float("inf")))
     trials.prepare(problem)

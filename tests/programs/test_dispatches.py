@@ -105,12 +105,10 @@ def test_an_epilogue_may_depend_on_where_it_is():
     np.testing.assert_allclose(loaded("attn")(q, q, v)[0, 1, :, 5], np.arange(19) / 2, rtol=2e-3)
 
 
-def test_the_rest_keep_irees_schedule_and_say_why():
-    found = [
-        recognise(each, find_target("gfx942"))
-        for each in read(read_source(DATA / "weights_inline.mlir"), find_target("gfx942"), OPTIONS).dispatches
-    ]
-    assert [(each.family, each.reason) for each in found] == [("gemm", ""), ("", "it reduces"), ("", "it reduces")]
+def test_what_each_dispatch_is_taken_for():
+    target, source = find_target("gfx942"), read_source(DATA / "weights_inline.mlir")
+    found = [recognise(each, target) for each in read(source, target, OPTIONS).dispatches]
+    assert [each.family for each in found] == ["gemm", "rowwise", "rowwise"]
     assert (found[0].work.shape, found[0].work.layout) == ((1, 8, 64, 64), "nt")
 
 
@@ -145,7 +143,7 @@ def test_a_dispatch_can_be_left_to_iree():
     "number, message",
     [
         ("7:threads", "has no dispatch '7'"),
-        ("1:threads", "takes no numbers: it keeps IREE's schedule, because it reduces"),
+        ("1:tile_m", "tile_m is not a number of .*reduction"),
         ("0:threads", "threads is not a number of .*matmul"),
         ("0:split_k", "split_k must be 1"),
         ("0:schedule", "can only be iree"),

@@ -13,6 +13,7 @@ from wavesmith.runtime.arrays import empty_on_host
 from wavesmith.targets import Target
 
 _EPS, _FP8_MAX = 1e-6, 448.0
+_COPY = ws.elementwise("x")  # in a graph, it is as fast as the driver's copy or faster
 _ADD_NORM = ws.rowwise("(h := stored(x + r)), h * rsqrt(mean(h * h) + 1e-6) * w")
 _NORM_TO_FP8 = ws.rowwise(
     "cast((y := cast(x, 'f32') * rsqrt(mean(x * x) + 1e-6) * w) / (scale := amax(abs(y)) / 448), 'f8e4m3fn'), scale"
@@ -91,6 +92,7 @@ CASES = [
 
 
 def precompile(target: Target) -> None:
+    _COPY.precompile(target.name, empty_on_host(BF16, (1024,)))
     for case in CASES:
         pairs = zip(case.inputs, case.shapes(), strict=True)
         arrays = [empty_on_host(BF16, shape) if kind != "t" else empty_on_host(I64, shape) * 0 for kind, shape in pairs]
@@ -120,10 +122,10 @@ def _on_gpu() -> Iterator[Row]:
     for case in CASES:
         arrays = case.arrays(torch, torch.bfloat16, "cuda")
         moved = sum(each.nbytes for each in (*arrays, *checked(case, arrays)))
-        source = torch.empty(moved // 2, dtype=torch.uint8, device="cuda")
+        source = torch.zeros(moved // 4, dtype=torch.bfloat16, device="cuda")
         torch.compiler.reset()
         rivals = [partial(case.ours, **case.options), case.theirs, torch.compile(case.theirs, dynamic=False)]
-        works = [*(partial(each, *arrays) for each in rivals), partial(torch.empty_like(source).copy_, source)]
+        works = [*(partial(each, *arrays) for each in rivals), partial(_COPY, source)]
         ours, eager, inductor, copy = graph_times(works)
         beside, theirs = min(("PyTorch eager", eager), ("Inductor", inductor), key=lambda pair: pair[1])
         speedups.append(theirs / ours)

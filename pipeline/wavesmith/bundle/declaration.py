@@ -31,6 +31,8 @@ def _parameters(function: str, text: str) -> tuple[Parameter, ...]:
     for name, mlir_type, attributes in _PARAMETER.findall(text):
         output = re.search(r"iree\.abi\.output = (\d+)", attributes)
         result = int(output[1]) if output else None
+        if unsigned := re.search(r"iree\.abi\.encoding = (tensor<[\d?x]*ui\d+>)", attributes):  # as StableHLO wrote it
+            mlir_type = unsigned[1]
         is_storage = mlir_type == "!hal.buffer" and output
         parameters.append(
             Parameter(name, "u8", result=result) if is_storage else read_parameter(function, name, mlir_type, result)

@@ -90,6 +90,13 @@ class _Signature:
             if not {"row", "column"} & set(self._spreads.values()):
                 return ["n"], "0" * (kind == "item")
             return ["rows", "columns"], {"row": "0, 1", "column": "1, 0", "item": "0, 0"}.get(kind or "", "")
+        if kernel.fold == "rows":
+            kind = (
+                "item" if parameter.shape == () else "column" if role == "column" else self._spreads.get(parameter.name)
+            )
+            if role == "table":
+                return [f"entries_{parameter.name}", "rows", "columns"], "dim_columns, 0, 1"
+            return ["rows", "columns"], {"row": "0, 1", "column": "1, 0", "item": "0, 0"}.get(kind or "", "")
         if parameter.shape is not None:
             return ["room", *parameter.shape[1:]] if role == "room" else list(parameter.shape), ""
         if kernel.fold == "flat":
@@ -123,7 +130,9 @@ class _Signature:
             self._arrays.append(_Declared("const int64_t *", strides, "three, in elements; null if it is dense"))
         item, listed = DTYPES[parameter.dtype].size, f"(const int64_t[]){{{', '.join(sizes) or 0}}}"
         view = f"ws_array(c, (uintptr_t){name}, {item}, {len(sizes)}, {listed}, {strides})"
-        if parameter.shape is None and fold != "broadcast":
+        if fold == "rows":
+            view = f"ws_rows({view}, {int(parameter.role == 'column')})"
+        elif parameter.shape is None and fold != "broadcast":
             view = (
                 f"ws_matrix(c, {view}, {int(parameter.role == 'b')})" if fold == "matrix" else f"ws_flattened({view})"
             )
@@ -151,6 +160,8 @@ def _words(data: bytes) -> str:
 def write(bundle: Bundle, kernel: Kernel, target: str, files: dict[str, bytes]) -> str:
     """Add its header and its source to `files`, and give the source's name."""
     variants, name = bundle.on(target, kernel.variants), _identifier(kernel.name)
+    if kernel.fold == "rows":  # a dense array's rows are never side by side
+        variants = [each for each in variants if each.row_multiple == 1]
     functions, dispatches, blobs = dict[Any, Any](), dict[Any, Any](), dict[bytes, int]()
     for module, call in ((bundle.module(variant.module), call) for variant in variants for call in variant.calls):
         if not (plan := module.functions[call.function].plan):

@@ -169,7 +169,7 @@ def _checked(assignment: Assignment, code: Mapping[str, CodeSummary], target: Ta
     name, script, scheduled = assignment.name, assignment.script, assignment.scheduled
     if not script or not scheduled:
         return assignment
-    if name not in code:
+    if name not in code or " " in name:
         raise CompileError(f"the assembly has no {name!r}; name its function with ASCII letters, digits, _, . and $")
     try:
         if code[name].scratch_bytes:

@@ -42,11 +42,10 @@ class _Function(NamedTuple):
 class Corrections:
     functions: tuple[Signature, ...] = ()  # that give way to those of expressions
     without_matrix: tuple[tuple[str, str], ...] = ()  # a dispatch, and the target that it is to be compiled for
-    keeps_subnormals: bool = True
 
     def script(self, target: Target) -> str:
         """Empty if there is nothing to mend."""
-        level = cpu_level(target) if self.keeps_subnormals else ""
+        level = cpu_level(target)
         if not (level or self.functions or self.without_matrix):
             return ""
         return render(
@@ -55,6 +54,10 @@ class Corrections:
             without_matrix=[(string_literal(name), described) for name, described in self.without_matrix],
             cpu=level and (_AARCH64 if level == "aarch64" else _X86),
         )
+
+
+def is_float_mode(op: ir.Operation) -> bool:
+    return op.name == "llvm.inline_asm" and op.attributes["asm_string"].value in (*_X86[:2], *_AARCH64[:2])
 
 
 def _function(signature: Signature, target: Target) -> _Function:

@@ -39,6 +39,7 @@ def facts_of(target: Target) -> dict[str, str]:
     """The parameters that a script has on any dispatch."""
     facts = {"TARGET": target.name, "DRIVER": target.driver, "WAVE": target.wave_size, "DIES": target.dies}
     facts |= {"COMPUTE_UNITS": target.compute_units, "LDS_BYTES": target.lds_bytes}
+    facts["PROCESSOR"] = "cpu" if target.driver == "cpu" else "gpu"
     return {name: str(value) for name, value in facts.items()}
 
 

@@ -72,7 +72,7 @@ def parse_assembly(text: str) -> dict[str, GfxKernel]:
         line = _without_comment(raw)
         if match := re.match(r"\.amdgcn_target\s.*-(gfx\w+)", line):
             target, constants = match[1], Constants()
-        elif match := re.fullmatch(r"\.type\s+(\S+),@function", line):
+        elif match := re.fullmatch(r"\.type\s+(.+),@function", line):
             name = match[1].strip('"')
             current = functions[name] = GfxKernel(name, target=target, constants=constants)
         elif re.fullmatch(r"\.type\s+\S+,@object", line):
@@ -81,7 +81,7 @@ def parse_assembly(text: str) -> dict[str, GfxKernel]:
             in_object = not line.startswith((".size", ".comm", ".lcomm"))
             _read_data(line, constants)
         elif line.startswith(".amdhsa_kernel "):
-            described = functions.get(line.split()[1].strip('"'))  # a name with a space has none
+            described = functions[line.split(maxsplit=1)[1].strip('"')]
         elif line == ".end_amdhsa_kernel":
             described = None
         elif described and line:

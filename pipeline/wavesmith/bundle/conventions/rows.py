@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct, structs, to_builtins
 
 from wavesmith.bundle.conventions import Array, numbered, tests
 from wavesmith.bundle.conventions.broadcast import Access
@@ -45,6 +45,17 @@ class Sharing(Struct, frozen=True):
     def trip(self) -> int:
         """The columns that a team takes at once."""
         return self.team * self.vectors * self.columns_per_vector
+
+    @property
+    def shortest(self) -> int:
+        """In registers, a thread with nothing to load reads the last vector again, so there must be one."""
+        return self.run + self.peels * (self.run - 1) if self.strategy == "registers" else 0
+
+    def lighter(self) -> "Sharing | None":
+        """With fewer registers: a row that they held loops, and a loop loads less at once."""
+        if self.strategy == "registers":
+            return structs.replace(self, strategy="loop")
+        return structs.replace(self, vectors=self.vectors // 2) if self.vectors > 1 else None
 
     @property
     def longest(self) -> int:
@@ -164,24 +175,24 @@ class RowViews(Struct, frozen=True, tag="rows"):
         return formula("cdiv(trips, own)", trips=trips, own=own), formula("own * trip", own=own, trip=self.sharing.trip)
 
     def _takes(self, width: Formula, rows: Formula, groups: Formula) -> Iterator[Formula]:
-        sharing = self.sharing
-        names = {"width": width, "run": sharing.columns_per_vector, "trip": sharing.trip}
+        sharing, longest = self.sharing, self.longest or self.sharing.longest
         if sharing.across and sharing.run > 1:
             yield formula("rows >= lanes", rows=rows, lanes=sharing.run)
         if not sharing.edges:
-            yield formula("width % run == 0", **names)
-        if sharing.strategy == "registers":  # a thread with nothing to load reads the last vector again
-            yield formula("width >= run + peels * (run - 1)", peels=sharing.peels, **names)
-        if sharing.strategy == "loop":
+            yield formula("width % run == 0", width=width, run=sharing.columns_per_vector)
+        if sharing.strategy != "split":
+            yield formula(
+                "width >= shortest and width <= longest", width=width, shortest=sharing.shortest, longest=longest
+            )
+        if sharing.strategy == "loop" and self.groups_per_unit:
+            short = longest // _MOST_TRIPS * SHORT_TRIPS
             yield formula(
                 "groups >= units * each or width <= short",
                 groups=groups,
                 each=self.groups_per_unit,
                 width=width,
-                short=SHORT_TRIPS * (self.longest // _MOST_TRIPS or sharing.trip),
+                short=short,
             )
-        if sharing.strategy != "split":
-            yield formula("width <= longest", width=width, longest=self.longest or sharing.longest)
 
     def allows(self, array: Array, access: Access, role: str, leader: Array) -> Iterator[Formula]:
         sharing, along = self.sharing, -1 - self.sharing.across

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from wavesmith.codegen.values import Value, at_least, at_most, is_nan, where
+from wavesmith.codegen.values import Value, at_least, at_most, fma, is_nan, where
 from wavesmith.dtypes import BF16, BOOL, F16, F32, DType, Kind
 
 
@@ -28,6 +28,14 @@ _FP8 = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class _Widened(Value):
+    """A narrow float that remembers its bits, so that storing it again costs nothing."""
+
+    stored: Value
+    dtype: DType
+
+
 def storage_type(dtype: DType) -> str:
     """Types that some chip has no registers for are loaded and stored as integers."""
     return f"i{dtype.bits}" if dtype in (BF16, BOOL) or dtype.is_fp8 else dtype.mlir
@@ -37,13 +45,19 @@ def from_storage(stored: Value, dtype: DType) -> Value:
     if dtype is BOOL:
         return stored.compare("ne", 0)
     if dtype is F16:
-        return stored.to("extf", "f32")
-    if dtype is BF16:
-        return (stored.to("extui", "i32") << 16).reinterpret()
-    return _decode_fp8(stored, _FP8[dtype.name]) if dtype.is_fp8 else stored
+        wide = stored.to("extf", "f32")
+    elif dtype is BF16:
+        wide = (stored.to("extui", "i32") << 16).reinterpret()
+    elif dtype.is_fp8:
+        wide = _decode_fp8(stored, _FP8[dtype.name])
+    else:
+        return stored
+    return _Widened(wide.body, wide.name, wide.type, stored, dtype)
 
 
 def to_storage(value: Value, dtype: DType) -> Value:
+    if isinstance(value, _Widened) and value.dtype is dtype:
+        return value.stored
     if dtype is BOOL:
         return value.to("extui", "i8")
     if dtype is F16:
@@ -96,13 +110,17 @@ def _decode_fp8(stored: Value, form: _Fp8) -> Value:
 
 
 def _encode_fp8(value: Value, form: _Fp8) -> Value:
-    magnitude = abs(value)
-    bits, dropped = magnitude.reinterpret(), 23 - form.mantissa_bits
-    to_nearest_even = ((bits >> dropped) & 1) + ((1 << (dropped - 1)) - 1 - ((127 - form.bias) << 23))
-    normal = (bits + to_nearest_even) >> dropped
-    # Beside this power of two, f32's last bit is worth one subnormal step, so the adder does the rounding.
-    subnormal = (magnitude + 2.0 ** (24 - form.bias - form.mantissa_bits)).reinterpret() & 0xFF
-    code = where(magnitude < 2.0 ** (1 - form.bias), subnormal, normal)
-    code = where(is_nan(value), form.nan, where(code > form.largest, form.overflow, code))
+    def worth(code: int) -> float:
+        exponent, fraction = divmod(code, 1 << form.mantissa_bits)
+        return math.ldexp(1 + fraction / (1 << form.mantissa_bits), exponent - form.bias)
+
+    # What is too large, and NaN, become the numbers that their codes would be in a wider type.
+    magnitude = abs(value) if form.overflow == form.nan else at_most(abs(value), worth(form.overflow))
+    magnitude = magnitude.apply("arith.minnumf", worth(form.nan))
+    dropped, lowest = 23 - form.mantissa_bits, 128 - form.bias
+    power = (magnitude.reinterpret() & 0x7F800000).apply("arith.maxui", lowest << 23)
+    # In this sum, f32's last bit is worth one step of the narrow type, so the adder does the rounding.
+    steps = fma(power.reinterpret(), 2.0**dropped, magnitude).reinterpret()
+    code = (power >> dropped) + steps - (lowest << form.mantissa_bits)
     signed = code | ((value.reinterpret() >> 24) & 0x80)
-    return (signed if form.has_negative_zero else where(code.equals(0), code, signed)).to("trunci", "i8")
+    return (signed if form.has_negative_zero else where((code & 0xFF).equals(0), code, signed)).to("trunci", "i8")

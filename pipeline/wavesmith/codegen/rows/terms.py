@@ -29,6 +29,7 @@ class Array(NamedTuple):
     dtype: DType
     offset: Uniform
     strides: tuple[Uniform, ...]  # for each axis of rows, and then along a row
+    alignment: int  # of the memory, in bytes
     lookups: tuple[tuple[Uniform, Uniform], ...] = ()  # the size and stride of each axis that a value indexes
 
 

@@ -149,7 +149,14 @@ class RowReader:
             raise LeftToIree("a row's elements are not evenly spaced in one of its arrays")
         lookups = [axis for axis in steps if isinstance(axis, Term)]
         strides = (*(steps.get(Axis(number), zero) for number in range(self._rank)), along)
-        array = Array(window.memory, window.dtype, steps[None], strides, tuple((bounds[n], steps[n]) for n in lookups))
+        array = Array(
+            window.memory,
+            window.dtype,
+            steps[None],
+            strides,
+            window.alignment,
+            tuple((bounds[n], steps[n]) for n in lookups),
+        )
         return self._term("row", "", array, *lookups)
 
     def _structured(self, op: Any, number: int, indices: Sequence[Index]) -> Term:

@@ -7,6 +7,7 @@ from typing import Any
 
 from wavesmith.codegen.lanes import Block, Value
 from wavesmith.compiler import ir
+from wavesmith.compiler.corrections import is_float_mode
 from wavesmith.compiler.ir import element_of
 from wavesmith.dtypes import DTYPES, DType
 
@@ -35,7 +36,8 @@ class Dispatch:
 
     @cached_property
     def ops(self) -> list[ir.Operation]:
-        return ir.children(self.function)
+        """Without the corrections' changes to a CPU's float mode."""
+        return [op for op in ir.children(self.function) if not is_float_mode(op)]
 
     @cached_property
     def stores(self) -> list[ir.Operation]:

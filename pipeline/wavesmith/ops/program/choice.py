@@ -17,7 +17,8 @@ from wavesmith.errors import CompileError, SpecError, suggest
 from wavesmith.ops.elementwise.promises import Scheduled, schedule_dispatch
 from wavesmith.ops.elementwise.schedule import Schedule, schedule_for
 from wavesmith.ops.gemm.table import table_for
-from wavesmith.ops.program import elementwise, products
+from wavesmith.ops.program import elementwise, products, reductions
+from wavesmith.ops.rowwise import schedule as rowwise
 from wavesmith.schedules import Overrides, Script, shipped_script
 from wavesmith.targets import Target
 
@@ -28,7 +29,7 @@ _KEEP = "schedule"  # DISPATCH:schedule=iree
 class DispatchInfo:
     name: str
     family: str  # empty if it keeps IREE's schedule, for `reason`
-    work: elementwise.Work | products.Work | None = None
+    work: elementwise.Work | products.Work | reductions.Work | None = None
     reason: str = ""
 
 
@@ -44,14 +45,28 @@ def labels_of(name: str) -> list[str]:
 def recognise(dispatch: Dispatch, target: Target) -> DispatchInfo:
     try:
         _check_is_ours_to_schedule(dispatch)
-        if product := contraction.find(dispatch):
-            return DispatchInfo(dispatch.name, "gemm", products.describe(dispatch, product, target))
+        if any(op.name == "linalg.softmax" or ir.reduces(op) for op in dispatch.ops):
+            return _reducing(dispatch, target)
         work = elementwise.describe(dispatch)
         if target.driver == "cpu" and not _plain_op(dispatch):
             raise LeftToIree("on the CPU, ours is only for whole arrays of one shape")
         return DispatchInfo(dispatch.name, "elementwise", work)
     except LeftToIree as reason:
         return DispatchInfo(dispatch.name, "", reason=str(reason))
+
+
+def _reducing(dispatch: Dispatch, target: Target) -> DispatchInfo:
+    """A product with a vector is no matrix product, but it is a sum of each row."""
+    reason = None
+    if product := contraction.find(dispatch):
+        try:
+            return DispatchInfo(dispatch.name, "gemm", products.describe(dispatch, product, target))
+        except LeftToIree as refusal:
+            reason = refusal
+    try:
+        return DispatchInfo(dispatch.name, "rowwise", reductions.describe(dispatch))
+    except LeftToIree as refusal:
+        raise reason or refusal from None
 
 
 def _check_is_ours_to_schedule(dispatch: Dispatch) -> None:
@@ -62,8 +77,6 @@ def _check_is_ours_to_schedule(dispatch: Dispatch) -> None:
     effects = [op for op in dispatch.ops if not op.results and op.name not in (STORE, "func.return")]
     if effects or not dispatch.stores or "workgroup_count_from_slice" not in dispatch.as_scripts_see_it:
         raise LeftToIree("it is written by hand")
-    if any(op.name == "linalg.softmax" for op in dispatch.ops):
-        raise LeftToIree("it reduces")
 
 
 def assign(label: str, dispatches: Sequence[Dispatch], target: Target, overrides: Overrides) -> list[Assignment]:
@@ -141,6 +154,9 @@ def _ours(dispatch: Dispatch, target: Target, overrides: Overrides, script: Scri
             dispatch, contraction.find(dispatch), info.work, target, table_for(target, overrides)
         )
         return Assignment(name, shipped_script("program"), tiles, may_give_way=is_default)
+    if isinstance(info.work, reductions.Work):
+        reduction = reductions.schedule_reduction(dispatch, info.work, target, rowwise.schedule_for(target, overrides))
+        return Assignment(name, shipped_script("program"), reduction, may_give_way=is_default)
     schedule = schedule_for(target, overrides)
     has_one_type = len({dtype.size for dtype, _ in (*info.work.inputs, *info.work.outputs)}) == 1
     if (script or has_one_type or target.driver == "cpu") and (generic := _plain_op(dispatch)):

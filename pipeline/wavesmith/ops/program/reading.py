@@ -38,7 +38,7 @@ def read(source: Source, target: Target, options: iree.Options, is_scheduled: bo
             flags += ("--iree-opt-const-eval=false",)  # it would work them out with its own
         corrections = Corrections(unreliable_functions(ir.walk(written), target))
         dumps = [
-            *folder.correct(replace(corrections, keeps_subnormals=False).script(target)),
+            *folder.correct(corrections.script(target)),
             f"--dump-compilation-phases-to={iree.DUMPS}",
             f"--mlir-print-ir-before={_SCRIPT_PASS}",
             f"--mlir-print-ir-tree-dir={iree.DUMPS}/script",

@@ -28,6 +28,8 @@ from wavesmith.ops.program import checks as program
 from wavesmith.ops.program import reading
 from wavesmith.ops.program.choice import DispatchInfo, labels_of, recognise
 from wavesmith.ops.program.family import FAMILY, read_source
+from wavesmith.ops.rowwise import tuning as rowwise
+from wavesmith.ops.rowwise.schedule import schedule_for as rowwise_schedule_for
 from wavesmith.ops.spaces import streaming
 from wavesmith.ops.spaces.places import Place, Work
 from wavesmith.ops.spaces.problem import Kernel, Problem, Sizes, Untunable, Workload, legal
@@ -38,6 +40,7 @@ from wavesmith.schedules.records import Record, Values
 from wavesmith.targets import Target
 
 IS_SIMULATED = False  # a program has sizes of its own, which may take hours
+_OUTCOMES = ("layout", "strategy", "team", "vectors")  # of a schedule, which a dispatch lists beside its numbers
 _ITEMS, _MOST_ROWS = 2**24, 4096  # by default, in the largest argument and along one axis of a matrix
 
 
@@ -73,7 +76,7 @@ def _dynamic_sizes(kernel: manifest.Kernel, sizes: Sizes) -> dict[str, int]:
 def problems(entry: Entry, target: Target, sizes: Sizes) -> Iterator[Problem]:
     path = (entry.folder / entry.table["file"]).resolve()
     source, stem = read_source(path), Path(entry.table["file"]).stem
-    fixed = {family: entry.overrides.numbers(target, family) for family in ("elementwise", "gemm")}
+    fixed = {family: entry.overrides.numbers(target, family) for family in ("elementwise", "gemm", "rowwise")}
     whole = {"file": str(path), "digest": hashlib.sha256(source.data).hexdigest(), "fixed": fixed}
     bundle = _compile(whole, target, Options())
     taken = {dispatch.name: dispatch.schedule for dispatch in bundle.manifest.modules[0].dispatches}
@@ -90,7 +93,7 @@ def problems(entry: Entry, target: Target, sizes: Sizes) -> Iterator[Problem]:
         for info in (info for info in ours if info.name in function.dispatches):
             own = _overrides(fixed).for_dispatch(stem, info.name, labels_of(info.name)).numbers(target, info.family)
             work = _describe(info, max(dynamic.values(), default=1))
-            numbers = {name: value for name, value in taken[info.name].items() if name != "layout"}
+            numbers = {name: value for name, value in taken[info.name].items() if name not in _OUTCOMES}
             described = whole | {"function": kernel.definition["function"], "default": numbers, **work}
             name = f"{entry.name}:{next(iter(labels_of(info.name)), info.name)}"
             found.append(Problem(name, "program", {"program": stem, "dispatch": info.name}, described, dynamic, own))
@@ -109,6 +112,9 @@ def _describe(info: DispatchInfo, dynamic: int) -> dict[str, Any]:
             "layout": work.layout,
             "size": [m, n, k, batches],
         }
+    if info.family == "rowwise":
+        *sizes, width = (size.constant or dynamic for size in (*work.rows.sizes, work.rows.width))
+        return {"item_sizes": work.item_sizes, "rows": math.prod(sizes), "width": width}
     inputs, outputs = ([dtype.size for dtype, _ in side] for side in (work.inputs, work.outputs))
     return {"item_sizes": [inputs or [1], outputs], "items": math.prod(size or dynamic for size in work.shape)}
 
@@ -126,6 +132,9 @@ def candidates(problem: Problem, target: Target) -> Iterator[Values]:
     if "layout" in problem.entry:
         schedules = gemm.legal_schedules(*_product(problem), target, table_for(target, fixed))
         return (numbers for numbers in schedules if numbers["split_k"] == 1)  # a dispatch is one launch
+    if "width" in problem.entry:
+        usual = rowwise_schedule_for(target, fixed)
+        return legal(problem, rowwise.choices(target), partial(rowwise.checked, usual, target))
     base = schedule_for(target, fixed)
     sizes = problem.entry["item_sizes"]
     return legal(problem, elementwise.choices(target), lambda n: elementwise.fit(replace(base, **n), target, *sizes))  # type: ignore[arg-type]
@@ -134,8 +143,10 @@ def candidates(problem: Problem, target: Target) -> Iterator[Values]:
 def estimate(problem: Problem, numbers: Values, target: Target) -> float:
     if "layout" in problem.entry:
         return gemm.modelled(*_product(problem), Size(*problem.entry["size"]), numbers, target).seconds
-    inputs, outputs = problem.entry["item_sizes"]
-    seconds = elementwise.model(numbers, target, inputs, outputs, problem.entry["items"])
+    if "width" in problem.entry:
+        seconds = rowwise.model(numbers, target, *(problem.entry[key] for key in ("item_sizes", "rows", "width")))
+    else:
+        seconds = elementwise.model(numbers, target, *problem.entry["item_sizes"], problem.entry["items"])
     return seconds * streaming.doubt(numbers, problem.entry["default"])
 
 

@@ -52,13 +52,7 @@ def _unit(spec: Spec, design: Design, name: str, job: Job, suffix: str) -> Unit:
     ]
 
     def lighter(dispatch: str) -> Unit:
-        """A row that is too much for the registers loops, and a loop loads less at once."""
-        sharing = views.sharing
-        if sharing.strategy == "registers":
-            sharing = structs.replace(sharing, strategy="loop")
-        elif sharing.vectors > 1:
-            sharing = structs.replace(sharing, vectors=sharing.vectors // 2)
-        else:
+        if not (sharing := views.sharing.lighter()):
             raise Spills(dispatch, "vector_bytes or threads_per_row")
         longest = views.longest or views.sharing.longest
         return _unit(

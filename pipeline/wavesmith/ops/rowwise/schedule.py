@@ -53,21 +53,26 @@ class Schedule:
         run = max(1, self.vector_bytes // max(item_sizes, default=4))
         return run if width is None else min(run, power_above(width + 1) // 2 or 1)
 
-    def in_registers(self, width: int, run: int, edges: bool, peels: bool) -> Sharing | None:
-        """For rows of up to the power of two of vectors that this one needs."""
-        vectors = power_above(width // run)
-        team = max(min(vectors // self.vectors_per_thread, self.threads), vectors // self.loads_in_flight, 1)
-        team = min(team, self.threads_per_row)
-        if not run * (1 + peels) - peels <= width <= self.registers_up_to or vectors // team * run > _HELD_ELEMENTS:
+    def in_registers(self, target: Target, width: int, run: int, reductions: int) -> Sharing | None:
+        """For rows of up to the next number of vectors that is a power of two, or three quarters of one."""
+        needed, most = max(1, width // run), max(self.vectors_per_thread, self.loads_in_flight)
+        # Combining costs a thread the same however little it holds, and more between waves than inside one.
+        is_costly = reductions > 1 or (reductions and power_above(needed) == most * target.wave_size)
+        team = min(power_above(needed) // (most if is_costly else self.vectors_per_thread), self.threads)
+        team = min(max(team, power_above(needed) // most, 1), self.threads_per_row)
+        vectors = -(-needed // team)
+        if not 0 < width <= self.registers_up_to or vectors * run > _HELD_ELEMENTS:
             return None
-        return Sharing("registers", max(team, self.threads), team, run, vectors // team, edges=edges, peels=peels)
+        return Sharing(
+            "registers", max(team, self.threads), team, run, vectors if vectors < 4 else power_above(vectors)
+        )
 
-    def looping(self, run: int, loaded_bytes: int, edges: bool, peels: bool, team: int | None = None) -> Sharing:
+    def looping(self, run: int, loaded_bytes: int, team: int) -> Sharing:
         """`loaded_bytes` is for one column."""
-        vectors, team = self.loads_in_flight, min(team or self.threads_per_row, self.threads_per_row)
+        vectors, team = self.loads_in_flight, min(team, self.threads_per_row)
         while vectors > 1 and vectors * run * loaded_bytes > _LOADED_BYTES * (1 if self.threads > 1 else 4):
             vectors //= 2
-        return Sharing("loop", max(team, self.threads), team, run, vectors, edges=edges, peels=peels)
+        return Sharing("loop", max(team, self.threads), team, run, vectors)
 
     def across(self, target: Target, item_sizes: Sequence[int], rows: int, width: int, reductions: int) -> Sharing:
         """For rows that lie side by side, `rows` of them at a time."""
@@ -79,18 +84,17 @@ class Schedule:
             if width <= _SHORT_COLUMN and rows >= self.threads
             else min(self.threads, 32, power_above(rows // run))
         )
-        sharing = self.looping(run, sum(item_sizes), False, False, 1)
+        sharing = self.looping(run, sum(item_sizes), 1)
         return structs.replace(sharing, threads=self.threads, team=self.threads // teams, across=True)
 
     def numbers(self, sharing: Sharing, streams: bool) -> dict[str, int | bool | str]:
-        """As one dispatch gets them."""
-        fitted = {"threads": sharing.threads, "threads_per_row": sharing.team, "vectors_per_thread": sharing.vectors}
-        return {
-            **asdict(self),
-            **fitted,
-            "nontemporal_loads": self.nontemporal_loads and streams,
+        """With what they come to for one dispatch."""
+        fitted: dict[str, int | bool | str] = {
             "strategy": sharing.strategy,
+            "team": sharing.team,
+            "vectors": sharing.vectors,
         }
+        return fitted | asdict(self) | {"nontemporal_loads": self.nontemporal_loads and streams}
 
 
 def schedule_for(target: Target, overrides: Overrides, record_key: Values | None = None) -> Schedule:

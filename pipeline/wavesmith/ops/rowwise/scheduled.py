@@ -10,7 +10,7 @@ from wavesmith.codegen import lanes
 from wavesmith.codegen.emitter import Emitter
 from wavesmith.codegen.rows.kernel import Split, write_rows
 from wavesmith.codegen.rows.memory import Hints, start_of
-from wavesmith.codegen.rows.terms import RowWork
+from wavesmith.codegen.rows.terms import RowWork, behind
 from wavesmith.codegen.templates import render
 from wavesmith.codegen.values import Value
 from wavesmith.compiler import ir
@@ -93,7 +93,8 @@ def broken_promises(
         yield f"workgroups have {code.threads} threads, not {sharing.threads}"
     if target.driver == "cpu" or sharing.run == 1 or not stores:
         return
-    loaded = [term.args[0].detail for term in work.terms if term.kind == "load" and term.is_wide]
+    stored = behind((each.value for each in work.stores), [term for term in work.terms if term.kind == "reduce"])
+    loaded = [term.args[0].detail for term in stored if term.kind == "load" and term.is_wide]
     written = [store.row.detail for store in work.stores if store.is_wide]
     for kind, found, arrays in (("load", code.loads, loaded), ("store", code.stores, written)):
         promised = min(
