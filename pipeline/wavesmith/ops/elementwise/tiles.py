@@ -19,7 +19,7 @@ _LINE = 128  # bytes in a cache line, and in one pass through the banks
 _BANK = 4
 _LEAST_SIDE = 4  # lanes that share a pass take this many rows
 _MOST_VECTORS, _MOST_ELEMENTS = 16, 64  # for each thread
-_LEAST_LDS, _MOST_LDS, _MOST_THREADS = 8192, 32768, 256  # so that a CU holds several workgroups
+_MOST_LDS, _MOST_THREADS = 32768, 256  # so that a CU holds several workgroups
 _BARRIER = "gpu.barrier memfence [#gpu.address_space<workgroup>]"
 
 
@@ -45,7 +45,7 @@ class Tile:
 
     def halved(self, run: int) -> "Tile | None":
         """None if both sides are down to a vector."""
-        if self.rows > max(self.row_step, _LEAST_SIDE) and (self.rows > self.columns or self.columns == run):
+        if self.rows > max(self.row_step, _LEAST_SIDE) and (self.rows >= self.columns or self.columns == run):
             return replace(self, rows=self.rows // 2)
         return replace(self, columns=self.columns // 2) if self.columns > run else None
 
@@ -60,15 +60,14 @@ def fit_tile(tile: Tile, run: int, loaded: int, schedule: Schedule, target: Targ
     rows, columns, threads = tile.rows, tile.columns, schedule.threads
     line = _LINE // schedule.vector_bytes * run
     tile = replace(tile, rows=rows or _LINE // min(tile.item_sizes), columns=max(run, columns or line))
-    least = max(threads * max(schedule.elements_per_thread, 2 * run), _LEAST_LDS // max(tile.item_sizes))
-    while tile.area < least and not (rows and columns):
-        is_wider = rows or (not columns and tile.columns < tile.rows)
+    while tile.area < threads * max(schedule.elements_per_thread, 2 * run) and not (rows and columns):
+        is_wider = rows or (not columns and tile.columns <= tile.rows)
         tile = replace(tile, columns=2 * tile.columns) if is_wider else replace(tile, rows=2 * tile.rows)
 
-    # Too much for each thread: take more threads, and failing that a smaller tile.
+    # Too much for each thread: vectors get more threads, and failing that a smaller tile.
     elements = min(_MOST_ELEMENTS, _MOST_VECTORS * run, LOADED_BYTES_PER_THREAD // loaded)
     elements = max(elements, schedule.elements_per_thread)
-    while tile.area > threads * elements and threads < _MOST_THREADS and "threads" not in schedule.chosen:
+    while tile.area > threads * elements and threads < _MOST_THREADS and run > 1 and "threads" not in schedule.chosen:
         threads *= 2
     most = min(threads * elements, min(_MOST_LDS, target.lds_bytes) // sum(tile.item_sizes))
     while tile.area > most and (half := tile.halved(run)):
