@@ -1,6 +1,7 @@
 """Special values, accuracy, aliasing and bad calls."""
 
 import math
+import runpy
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from torch.nn import functional
 
 import wavesmith as ws
+from building import ROOT
 
 # In registers, in a loop, and split.
 WIDTHS = [(100, {}), (9000, {"registers_up_to": 0, "split_below": 0}), (70_001, {})]
@@ -45,6 +47,11 @@ def test_variance_survives_a_large_mean(place, width):
     torch.testing.assert_close(found.double(), functional.layer_norm(x.double(), (width,)), rtol=0, atol=5e-3)
 
 
+def test_exp_of_f32_is_within_four_ulp(place):
+    x = torch.cat([torch.linspace(-110, 88.72, 99_997), torch.tensor([-math.inf, 89, math.inf])]).view(-1, 1000)
+    torch.testing.assert_close(place.run(ws.rowwise("exp(x)"), x), x.double().exp().float(), rtol=2**-21, atol=2**-148)
+
+
 def test_sixteen_bit_sums_are_wider_inside(place):
     ones = torch.ones(2, 60_000, dtype=torch.float16)
     assert place.run(ws.sum, ones, 1).tolist() == [60_000] * 2
@@ -59,15 +66,13 @@ def test_the_order_in_which_workgroups_run_changes_no_bit():
     assert first.tobytes() == second.tobytes()
 
 
-def test_add_norm_and_fp8_are_one_launch():
-    normed = "(y := cast(h, 'f32') * rsqrt(mean(h * h) + eps) * w)"
-    text = f"(h := stored(x + r)), cast({normed} / (s := amax(abs(y)) / 448), 'f8e4m3fn'), s"
-    x, r, w = (torch.randn(shape).bfloat16() for shape in ((5, 2880), (5, 2880), (2880,)))
-    h, codes, scale = ws.rowwise(text)(x=x, r=r, w=w, eps=1e-6, device=(device := ws.SimulatedDevice("gfx942")))
-    y = functional.rms_norm((x + r).float(), (2880,), w.float(), 1e-6)
-    assert len(device.launches) == 1 and torch.equal(h, x + r)
-    torch.testing.assert_close(scale, y.abs().amax(-1, keepdim=True) / 448)
-    torch.testing.assert_close(codes.float() * scale, y, rtol=2**-4, atol=float(scale.max()) * 2**-10)
+def test_the_sample_adds_normalises_and_quantizes_in_one_launch():
+    done = runpy.run_path(ROOT / "samples" / "fused_norm.py")
+    assert (done["h"] == done["x"] + done["residual"]).all()
+    np.testing.assert_allclose(done["scale"], abs(done["exact"]).max(-1, keepdims=True) / 240, rtol=1e-5)
+    step = done["scale"].max() * 2**-10
+    np.testing.assert_allclose(done["codes"].astype("f8") * done["scale"], done["exact"], rtol=2**-4, atol=step)
+    assert done["counters"].nontemporal_bytes_loaded == 2 * done["x"].nbytes
 
 
 @EVERY_STRATEGY

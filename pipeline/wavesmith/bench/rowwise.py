@@ -124,7 +124,7 @@ def _on_gpu() -> Iterator[Row]:
         moved = sum(each.nbytes for each in (*arrays, *checked(case, arrays)))
         source = torch.zeros(moved // 4, dtype=torch.bfloat16, device="cuda")
         torch.compiler.reset()
-        rivals = [partial(case.ours, **case.options), case.theirs, torch.compile(case.theirs, dynamic=False)]
+        rivals: list[Any] = [partial(case.ours, **case.options), case.theirs, torch.compile(case.theirs, dynamic=False)]
         works = [*(partial(each, *arrays) for each in rivals), partial(_COPY, source)]
         ours, eager, inductor, copy = graph_times(works)
         beside, theirs = min(("PyTorch eager", eager), ("Inductor", inductor), key=lambda pair: pair[1])
@@ -140,9 +140,8 @@ def _on_cpu() -> Iterator[Row]:
         arrays = case.arrays(torch, torch.float32, "cpu")
         checked(case, arrays)
         # One at a time, because each library's idle threads spin for a while.
-        (ours,), (theirs,) = (
-            wall_times([partial(each, *arrays)]) for each in (partial(case.ours, **case.options), case.theirs)
-        )
+        (ours,) = wall_times([partial(case.ours, *arrays, **case.options)])
+        (theirs,) = wall_times([partial(case.theirs, *arrays)])
         yield Row(f"{case.work}, f32", "CPU", ours, "PyTorch eager", theirs)
 
 

@@ -51,6 +51,11 @@ class Sharing(Struct, frozen=True):
         """In registers, a thread with nothing to load reads the last vector again, so there must be one."""
         return self.run + self.peels * (self.run - 1) if self.strategy == "registers" else 0
 
+    @property
+    def finishing(self) -> "Sharing":
+        """For the last launch of a split, if it has only the parts' totals to read. It has few rows to keep it busy."""
+        return structs.replace(self, team=min(self.threads, 8 * self.team)) if self.across else self
+
     def lighter(self) -> "Sharing | None":
         """With fewer registers: a row that they held loops, and a loop loads less at once."""
         if self.strategy == "registers":
@@ -122,8 +127,10 @@ class RowViews(Struct, frozen=True, tag="rows"):
         }
         arguments |= {"parts": Word("i32", parts), "part_length": Word("i64", length)} if is_split else {}
         launched = [formula("groups * parts", groups=groups, parts=parts)] * len(functions)
-        if all(each.role == "column" for each in kernel.outputs):
-            launched[-1] = groups
+        if is_split and all(each.role == "column" for each in kernel.outputs):
+            launched[-1] = (
+                groups if self.task else formula("cdiv(tiles, teams)", tiles=tiles, teams=sharing.finishing.teams)
+            )
         calls = tuple(
             FunctionCall(function, arguments | {"groups": Word("i32", count)})
             for function, count in zip(functions, launched, strict=True)

@@ -48,14 +48,17 @@ def write_rows(
     code: Emitter, work: RowWork, sharing: Sharing, hints: Hints, group: Value, split: Split | None, batch: Value | None
 ) -> None:
     """On a CPU, a workgroup goes through a `batch` of rows."""
-    team, part = Team(code, sharing), code.number(0)
+    part = code.number(0)
+    if split and (split.phase < len(work.rounds(True)[0]) or any(store.is_wide for store in work.stores)):
+        group, part = divide(group, split.parts)
+    elif split:
+        sharing = sharing.finishing
+    team = Team(code, sharing)
     sizes = [number_of(code, size, "i32") for size in work.sizes]
     sizes[-1] = divide(sizes[-1], sharing.rows_per_team)[0]
     tiles = code.number(1)
     for size in sizes:
         tiles *= size
-    if split and (split.phase < len(work.rounds(True)[0]) or any(store.is_wide for store in work.stores)):
-        group, part = divide(group, split.parts)
 
     def write(tile: Value, exists: Value | bool) -> None:
         indices, rest = list[Value](), tile

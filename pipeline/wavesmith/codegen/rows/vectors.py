@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from wavesmith.codegen.emitter import Emitter, names, vector_of
-from wavesmith.codegen.expression.exponentials import LOG2_E
+from wavesmith.codegen.expression.exponentials import LN2, LOG2_E
 from wavesmith.codegen.expression.lowering import math_op
-from wavesmith.codegen.values import Body, Value
+from wavesmith.codegen.values import Body, Value, fma, where
 
+_LN2_HIGH = 0.693147182464599609375  # the nearest f32
 Combine = Callable[[Value, Value], Value]
 
 
@@ -58,12 +59,22 @@ class Vectors(Body):
             return self.copy(("math.exp2", attributes), [first * LOG2_E], result_type)
         if name == "math.exp2" and is_quick:
             return self.join([each.apply(name, flags="fastmath<afn>") for each in self.split(first)])
+        if (name, first.type, target.driver) == ("math.exp", "f32", "cuda"):
+            return self._corrected_exp(first)
         if name == "math.exp" and (own := math_op(name, first.type, target)):
             return own(first)
         if (name, first.type, result_type) == ("arith.truncf", "f32", "bf16") and target.driver != "cpu":
             return self.emit(f"llvm.fptrunc {first.name} : {first.spelled} to {self.spell('bf16')}", "bf16")
         types = f"({', '.join(each.spelled for each in operands)}) -> {self.spell(result_type)}"
         return self.emit(f'"{name}"({names(operands)}) {{{attributes}}} : {types}', result_type)
+
+    def _corrected_exp(self, x: Value) -> Value:
+        """The hardware's exp2, times what rounding its argument lost. It flushes, so a small result is scaled."""
+        x = x.apply("arith.maximumf", -105).apply("arith.minimumf", 89)
+        power = x * LOG2_E
+        lost = fma(power, _LN2_HIGH - LN2, fma(power, -_LN2_HIGH, x))
+        scale, inside = where(power < -64, 2.0**-64, x.like(1)), where(power < -64, power + 64, power)
+        return self.copy(("math.exp2", "afn"), [inside], "f32") * fma(lost, scale, scale)
 
 
 def pairwise(values: Sequence[Value], combine: Combine) -> Value:

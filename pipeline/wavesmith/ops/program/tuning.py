@@ -146,7 +146,8 @@ def estimate(problem: Problem, numbers: Values, target: Target) -> float:
     if "width" in problem.entry:
         seconds = rowwise.model(numbers, target, *(problem.entry[key] for key in ("item_sizes", "rows", "width")))
     else:
-        seconds = elementwise.model(numbers, target, *problem.entry["item_sizes"], problem.entry["items"])
+        inputs, outputs = problem.entry["item_sizes"]
+        seconds = elementwise.model(numbers, target, inputs, outputs, problem.entry["items"])
     return seconds * streaming.doubt(numbers, problem.entry["default"])
 
 
