@@ -71,6 +71,20 @@ def test_a_matmul_takes_its_followers(place, depth):
     assert torch.equal(found["y"], (x.float() @ w.float().T + bias).relu().half())
 
 
+def test_a_graph_looks_up_rows_reduces_them_and_writes_them(place):
+    table, ids, cache = small_integers(9, 40), torch.tensor([[8], [0], [3], [5]]), torch.zeros(9, 40)
+    nodes = ("take", "t", "i", "x"), ("amax", "x", "m"), ("sub", "x", "m", "d"), ("put", "d", "i", "c")
+    inputs = {"t": Tensor("f32", (9, 40)), "i": Tensor("i64", (4, 1))}
+    rows = graph(*nodes, inputs=inputs, outputs={"m": Tensor("f32", (4, 1)), "c": Tensor("f32", (9, 1, 40))})
+    found, _ = execute(place, rows.to_json(), t=table, i=ids, m=torch.zeros(4, 1), c=cache.clone())
+    x = table[ids[:, 0]]
+    assert torch.equal(found["m"], x.amax(1, True))
+    assert torch.equal(found["c"], cache.index_copy(0, ids[:, 0], x - found["m"]))
+    if not place.is_gpu:
+        with pytest.raises(ws.ArgumentError, match="index 9 is out of range"):
+            execute(place, rows, t=table, i=ids + 1, m=torch.zeros(4, 1), c=cache)
+
+
 def select_graph(length):
     nodes = Node("gt", ("x", 0.25), "keep"), Node("select", ("x", "keep"), "kept", count="count")
     items = Tensor("f32", (length,))
@@ -104,7 +118,8 @@ def test_other_names_numbers_and_sizes_share_a_kernel():
 
 
 SQUARE, DOUBLES = Tensor("f32", (8, 8)), Tensor("f64", (8, 8))
-DOUBLING = [("add", f"v{n}", f"v{n}", f"v{n + 1}") for n in range(60)]
+LONG = [("add", f"v{n}", f"v{n}", f"v{n + 1}") for n in range(300)]
+COLUMN, IDS = Tensor("f32", (8, 1)), Tensor("i64", (8, 1))
 
 
 @pytest.mark.parametrize(
@@ -121,7 +136,12 @@ DOUBLING = [("add", f"v{n}", f"v{n}", f"v{n + 1}") for n in range(60)]
         ([("relu", "a", "y")], {"a": SQUARE}, F32, "has shape"),
         ([("relu", "a", "y")], {"a": SQUARE}, Tensor("f32", (8, 8), (0, 1)), "share memory"),
         ([("relu", "a", "y")], {"a": SQUARE, "b": SQUARE}, SQUARE, "nothing uses b"),
-        ([*DOUBLING, ("neg", "v60", "y")], {"v0": SQUARE}, SQUARE, "too long"),
+        ([*LONG, ("neg", "v300", "y")], {"v0": SQUARE}, SQUARE, "301 nodes"),
+        ([("sum", "c", "s"), ("add", "s", "a", "y")], {"a": SQUARE, "c": COLUMN}, SQUARE, "not as wide"),
+        ([("matmul", "a", "a", "p"), ("sum", "p", "y")], {"a": SQUARE}, COLUMN, "a kernel each"),
+        ([("neg", "a", "n"), ("take", "n", "i", "y")], {"a": SQUARE, "i": IDS}, SQUARE, "must be inputs"),
+        ([("take", "a", "a", "y")], {"a": SQUARE}, SQUARE, "cannot take shapes"),
+        ([("put", "a", "i", "y")], {"a": SQUARE, "i": IDS}, SQUARE, "has shape"),
     ],
 )
 def test_a_no_has_its_reason_and_compiles_nothing(nodes, inputs, output, reason):

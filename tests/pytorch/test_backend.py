@@ -6,6 +6,7 @@ from torch.nn import functional
 
 import wavesmith as ws
 from hosting import compiled, fill_cache, fresh_dynamo, obtained_count, small_integers, torch_device  # noqa: F401
+from wavesmith.provider import Provider
 from wavesmith.pytorch import report
 
 
@@ -24,14 +25,13 @@ def test_a_chain_is_one_kernel(place):
     assert (found.ours, found.candidates, found.kernels.total()) == (5, 5, 1)
 
 
-def test_a_norm_stores_only_what_pytorch_reads(place):
-    def norm(x, weight):
-        wide = x.float()
-        return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+def test_a_residual_and_its_norm_are_one_kernel(place):
+    def norm(x, residual, weight):
+        wide = (total := x + residual).float()
+        return total, weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
 
-    found = check(norm, place, torch.randn(2, 7, 64).bfloat16(), torch.randn(64).bfloat16())
-    assert list(found.kernels.values()) == [1, 1] and found.ours == found.candidates == 7
-    assert found.left == {("aten.mean.dim", "it is of no family of ours"): 1}
+    found = check(norm, place, *torch.randn(2, 2, 7, 64).bfloat16(), torch.randn(64).bfloat16())
+    assert found.kernels.total() == 1 and found.ours == found.candidates == 8 and not found.left
 
 
 def test_a_linear_layer_takes_its_epilogue(real_place):
@@ -67,6 +67,48 @@ def test_batched_products_keep_their_batches(real_place):
         scores, real_place, small_integers(2, 3, 9, 16), small_integers(2, 3, 11, 16), small_integers(2, 1, 9, 11)
     )
     assert list(found.kernels) == ["matmul, then ((product * s0) + x0)"]
+
+
+def test_baddbmm_scales_its_terms_and_a_beta_of_0_hides_nan(real_place):
+    def scores(c, q, k):
+        return torch.baddbmm(c, q, k, beta=2, alpha=0.5), torch.baddbmm(c * torch.nan, q, k, beta=0)
+
+    found = check(scores, real_place, small_integers(9, 11), small_integers(2, 9, 16), small_integers(2, 16, 11))
+    assert found.taken["aten.baddbmm.default"] == 2 and not found.left
+
+
+def test_an_i8_product_takes_its_scales(real_place):
+    def layer(x, weight, scale):
+        return (torch._int_mm(x, weight.T) * scale).bfloat16()
+
+    factors = (small_integers(*shape, dtype=torch.int8) for shape in ((24, 64), (40, 64)))
+    found = check(layer, real_place, *factors, torch.rand(40))
+    assert found.kernels.total() == 1 and not found.left
+
+
+@pytest.mark.parametrize("device, is_ours", [(None, True), ("sim:gfx950", True), ("sim:gfx942", False)])
+def test_a_scaled_product_is_ours_where_the_chip_has_its_type(device, is_ours):
+    def layer(x, weight, rows, columns, bias):
+        return torch._scaled_mm(x, weight.T, rows, columns, bias, out_dtype=torch.bfloat16).relu()
+
+    x, weight = (small_integers(*shape, dtype=torch.float8_e4m3fn) for shape in ((16, 64), (32, 64)))
+    rows, columns, bias = 2 ** small_integers(16, 1), 2 ** small_integers(1, 32), small_integers(32).bfloat16()
+    found = torch.compile(layer, backend="wavesmith", options={"device": device})(x, weight, rows, columns, bias)
+    assert torch.equal(found, (x.float() @ weight.float().T * rows * columns + bias).bfloat16().relu())
+    assert report().kernels.total() == 1 and ("cannot multiply f8e4m3fn" in str(report())) != is_ours
+
+
+def test_a_graph_binds_once_for_each_set_of_sizes(real_place, monkeypatch):
+    def pair(x, y):
+        return x * 2.5, y.flip(0) * 2.5
+
+    built, build = [], Provider.build
+    monkeypatch.setattr(Provider, "build", lambda self, graph: built.append(graph) or build(self, graph))
+    monkeypatch.setattr(Provider, "build_together", lambda *_: None)
+    function, x = compiled(pair, real_place, dynamic=True), real_place.put(torch.randn(80))
+    for y in (x[:48], x[:48], x[:32], x[:48]):
+        torch.testing.assert_close(function(x, y.clone()), pair(x, y))
+    assert sum(graph.inputs["x0"].shape == (32,) for graph in built) == 1 and len(built) <= 4
 
 
 def test_matmuls_can_be_left_to_pytorch():
@@ -123,7 +165,8 @@ def test_views_mutations_and_empty_tensors(real_place):
     x, y = real_place.put(torch.randn(64)), real_place.put(torch.randn(33))
     original = x.clone()
     torch.testing.assert_close(compiled(update, real_place)(x, y), update(original, y))
-    assert torch.equal(x, original) and report().ours == 4
+    assert torch.equal(x, original) and report().ours == 3
+    assert report().left == {("aten.mul.Tensor", "it has no elements"): 1}
 
 
 def test_python_floats_may_change(real_place):

@@ -10,8 +10,9 @@ import torch
 from bitsandbytes import functional
 
 import wavesmith as ws
-from hosting import fill_cache, fresh_dynamo, small_integers, torch_device  # noqa: F401
+from hosting import compiled, fill_cache, fresh_dynamo, small_integers, torch_device  # noqa: F401
 from wavesmith import bitsandbytes as backend
+from wavesmith.pytorch import report
 from wavesmith_hooks import on_bitsandbytes_import
 
 
@@ -75,6 +76,24 @@ def test_layers_of_one_shape_keep_their_own_weights_and_views(real_place):
     packed, state = functional.quantize_4bit(weight, quant_type="nf4")
     with pytest.raises(ws.ArgumentError, match="3,072 elements for data"):
         bnb.matmul_4bit(x, packed[:-64], state, bias=bias)
+
+
+@pytest.mark.parametrize("nested", [True, pytest.param(False, marks=pytest.mark.full)])
+@torch.no_grad()
+def test_a_compiled_layer_takes_its_epilogue(place, nested):
+    layer = bnb.nn.Linear4bit(128, 48, compute_dtype=torch.bfloat16, quant_type="nf4", compress_statistics=nested)
+    layer = layer.bfloat16().to(torch_device(place))
+    layer.support_avx512bf16_for_cpu = False
+
+    def gated(x, up):
+        return torch.nn.functional.silu(layer(x)) * up
+
+    inputs = [place.put(torch.randn(2, 3, width).bfloat16()) for width in (128, 48)]
+    expected = gated(*inputs)
+    enable(place)
+    torch.testing.assert_close(compiled(gated, place, fullgraph=True)(*inputs), expected, rtol=2**-5, atol=2**-6)
+    assert list(report().kernels) == ["quantized_linear, then (silu((product + x0)) * x1)"]
+    assert backend.calls == {"gemm_4bit": 1}
 
 
 def test_a_call_that_we_cannot_take_goes_back_with_a_warning():

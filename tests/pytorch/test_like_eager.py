@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from hosting import compiled, fresh_dynamo, small_integers, torch_device  # noqa: F401
 from wavesmith.compiler import iree
 from wavesmith.jit import cache
-from wavesmith.pytorch import report
+from wavesmith.pytorch import backend, report
 
 
 def assert_same(function, place, *inputs, **settings):
@@ -185,19 +185,23 @@ def test_a_write_to_a_cache_touches_only_its_part(real_place, write, monkeypatch
         WRITES[write](cache, at, k)
         return before, cache[:, :, 4:7] + 1
 
-    from wavesmith.pytorch import backend
+    traffic, compile_aten = Traffic(), backend._compile_aten
 
-    traffic, boxed = Traffic(), backend.make_boxed_func
-    monkeypatch.setattr(backend, "make_boxed_func", lambda run: boxed(lambda *given: watched(run, given)))
+    def watched(*graph):
+        run = compile_aten(*graph)
 
-    def watched(run, given):
-        with traffic:
-            return run(*given)
+        def watching(*given):
+            with traffic:
+                return run(list(given))
+
+        return watching
+
+    monkeypatch.setattr(backend, "_compile_aten", watched)
 
     cache, at, k = map(real_place.put, (small_integers(2, 3, 64, 8), torch.tensor([5]), small_integers(2, 3, 1, 8)))
     eagers = cache.clone()
     torch.testing.assert_close((compiled(step, real_place)(cache, at, k), cache), (step(eagers, at, k), eagers))
-    assert 0 < traffic.largest <= 2 * 3 * 3 * 8
+    assert traffic.largest <= 2 * 3 * 3 * 8 and max(launch.bytes for launch in report()._ours) < cache.nbytes / 4
 
 
 def test_what_was_read_before_a_write_keeps_its_old_value(real_place):
@@ -225,6 +229,16 @@ def test_small_f16_gradients_survive_on_gfx90a():
     found, expected = (torch.autograd.grad(each(x, w), (x, w), upstream) for each in (layer, functional.linear))
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
     assert expected[0].any() and report().taken["aten.mm.default"] == 1
+
+
+def test_a_result_with_other_strides_than_were_traced_is_read_right():
+    @torch.library.custom_op("tests::untrue", mutates_args=())
+    def untrue(x: torch.Tensor) -> torch.Tensor:
+        return x.T.contiguous().T
+
+    untrue.register_fake(torch.empty_like)
+    x = small_integers(8, 8)
+    assert torch.equal(torch.compile(lambda x: untrue(x) * 2.5, backend="wavesmith")(x), x * 2.5) and report().ours == 1
 
 
 def test_a_kernel_that_cannot_be_had_is_left_to_pytorch(tmp_path, monkeypatch):

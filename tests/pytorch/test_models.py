@@ -36,9 +36,9 @@ def tiny(tmp_path_factory):
 def test_compare_reports_agreement_speed_and_what_was_taken(tiny, tmp_path, capsys):
     assert main(["compare", tiny, "--prompt", PROMPT, "--tokens", "2", "--record", str(tmp_path / "k.toml")]) == 0
     printed = capsys.readouterr().out
-    for part in ("The outputs agree", "text is the same", "and generate 2", "nodes (100%)", "aten.mean.dim"):
+    for part in ("The outputs agree", "text is the same", "and generate 2", "nodes (100%)", "rsqrt((mean("):
         assert part in printed
-    assert {"elementwise", "gemm"} <= {entry.family for entry in read_kernel_list(tmp_path / "k.toml")}
+    assert {"elementwise", "gemm", "rowwise"} <= {entry.family for entry in read_kernel_list(tmp_path / "k.toml")}
 
 
 def test_compare_fails_when_the_outputs_differ(tiny, capsys, monkeypatch):
@@ -79,7 +79,8 @@ def test_a_recorded_model_is_served_on_another_chip_with_no_compiler(tiny, tmp_p
     )
     served = [sys.executable, "-c", program, bundle, *command, "--device", "sim:gfx1201"]
     environment = {**os.environ, "WAVESMITH_CACHE": str(tmp_path / "empty")}
-    assert "The outputs agree" in subprocess.check_output(served, env=environment, text=True, timeout=900)
+    printed = subprocess.check_output(served, env=environment, text=True, timeout=900)
+    assert "The outputs agree" in printed and "is not installed" not in printed
 
 
 @pytest.mark.full

@@ -15,6 +15,19 @@ with warnings.catch_warnings(action="ignore"):
 
 # Ops that PyTorch writes in terms of those with rules.
 COMPOSED = {"addcmul", "addcdiv", "lerp", "relu6", "square", "true_divide", "linear", "matmul", "to", "threshold"}
+COMPOSED |= {"softmax", "log_softmax", "logsumexp", "var", "var_mean", "std", "linalg.vector_norm", "normalize"}
+COMPOSED |= {"layer_norm", "native_layer_norm", "rms_norm", "nll_loss", "cross_entropy"}
+COMPOSED |= {
+    "cat",
+    "stack",
+    "constant_pad_nd",
+    "embedding",
+    "index_select",
+    "gather",
+    "arange",
+    "index_put",
+    "index_copy",
+}
 OPS = {op.full_name: op for op in op_db if op.name.removeprefix("nn.functional.") in {*RULES, *COMPOSED}}
 TYPES = ["float32", "bfloat16", "float16", "float64", "int64", "int32", "uint8", "bool"]
 CASES = [(name, dtype) for name, op in OPS.items() for dtype in TYPES if getattr(torch, dtype) in op.dtypes]
@@ -24,6 +37,7 @@ SPECIAL = [0.0, -0.0, 1.0, -1.0, 3.0, -3.0, 6.0, 0.5, 2.5, 1e-40, 20.5, -100.0, 
 
 def test_pytorch_has_samples_for_the_rules():
     internal = {"_to_copy", "convert_element_type", "index", "hardtanh_backward", "threshold_backward"}
+    internal |= {"_softmax", "_int_mm", "_scaled_mm", "copy"}
     assert RULES.keys() - {op.name.removeprefix("nn.functional.") for op in OPS.values()} == internal
 
 

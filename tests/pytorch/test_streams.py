@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from hosting import compiled, fill_cache, fresh_dynamo, small_integers, torch_device  # noqa: F401
 from wavesmith import bitsandbytes
-from wavesmith.pytorch import backend, choices, report
+from wavesmith.pytorch import choices, report
 
 pytestmark = pytest.mark.gpu
 
@@ -49,6 +49,17 @@ def test_a_compiled_function_follows_the_stream(real_place, matmul):
     assert len(report().timings) == (matmul == "faster")
 
 
+def test_a_float_that_dynamo_makes_a_tensor_does_not_split_a_kernel(real_place):
+    def norm(x, eps):
+        return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps)
+
+    function, x = compiled(norm, real_place, dynamic=True), real_place.put(torch.randn(5, 64))
+    for eps in (0.25, 1e-6):
+        torch.testing.assert_close(function(x, eps), norm(x, eps))
+    real_place.require_gpu()
+    assert report().graphs == report().kernels.total() == 1 and report().taken["aten.add.Tensor"] == 1
+
+
 @pytest.mark.parametrize("rows", [8, 300])
 @torch.no_grad()
 def test_a_4_bit_layer_follows_the_stream(real_place, rows):
@@ -73,12 +84,11 @@ def test_a_choice_is_timed_once_and_never_during_a_capture(real_place, monkeypat
     real_place.require_gpu()
     layer(*inputs)
     timed, seconds = [], choices._seconds
-    monkeypatch.setattr(choices, "_seconds", lambda work: timed.append(work) or seconds(work))
+    monkeypatch.setattr(choices, "_seconds", lambda *given: timed.append(given) or seconds(*given))
     monkeypatch.setattr(choices, "_path_for", lambda *key: tmp_path / "choice")
 
     def as_a_new_process():
         torch._dynamo.reset()
-        monkeypatch.setattr(backend, "_calls", {})
         monkeypatch.setattr(choices, "_known", {})
         return compiled(layer, real_place, "faster")
 

@@ -3,13 +3,14 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 
-from wavesmith.bitsandbytes import ops
+from wavesmith.bitsandbytes import ops, rules
 from wavesmith.errors import ArgumentError, CompileError, DeviceError, SpecError
+from wavesmith.pytorch.rules import LIBRARY_RULES
 from wavesmith.runtime.devices import Device, Gpu, find_device
 
 __all__ = ["calls", "disable", "enable"]
@@ -64,6 +65,7 @@ def enable(device: Any = None) -> None:
     if torch.cuda.is_available():
         devices["CUDA"] = None  # ROCm's too
     disable()
+    LIBRARY_RULES[torch.ops.bitsandbytes.gemm_4bit.default] = partial(rules.gemm_4bit, calls)
     _library = torch.library.Library("bitsandbytes", "FRAGMENT")
     with warnings.catch_warnings(action="ignore"):  # that a kernel is being replaced
         for key, runs_on in devices.items():
@@ -80,4 +82,5 @@ def disable() -> None:
     global _library
     if _library is not None:
         _library._destroy()
+        del LIBRARY_RULES[torch.ops.bitsandbytes.gemm_4bit.default]
     _library = None

@@ -25,7 +25,7 @@ def _bytes_of(packed: Any) -> Any:
     return packed if packed.dtype == torch.uint8 else packed.reshape(-1).view(torch.uint8)
 
 
-def _format_of(table: Any) -> str:
+def format_of(table: Any) -> str:
     """Which of our tables this is, if any. Reading one waits for the GPU, so only a changed one is read again."""
     version = table.data_ptr(), table.is_inference() or table._version
     if _formats.get(id(table), (None,))[0] != version:
@@ -73,9 +73,9 @@ def _gemv_4bit(
 ) -> Any:
     if absmax.dim() == 2:
         raise NotOurs("bitsandbytes has repacked the weights for this CPU's own bf16 instructions")
-    if _format_of(code) not in ("nf4", "fp4"):
+    if format_of(code) not in ("nf4", "fp4"):
         raise NotOurs("its table is neither NF4's nor FP4's")
-    weight = ws.Quantized(_format_of(code), blocksize, tuple(shapeB), A.dtype, _bytes_of(B), absmax)
+    weight = ws.Quantized(format_of(code), blocksize, tuple(shapeB), A.dtype, _bytes_of(B), absmax)
     return ws.linear(A, weight, out=out, device=device)
 
 
@@ -92,7 +92,7 @@ def _gemm_4bit(
     absmax_code: Any = None,
     absmax_offset: Any = None,
 ) -> Any:
-    if absmax_8bit is not None and _format_of(absmax_code) != "int8":
+    if absmax_8bit is not None and format_of(absmax_code) != "int8":
         raise NotOurs("its nested scales have a table of their own")
     scales = (absmax,) if absmax_8bit is None else (absmax_8bit, absmax, absmax_offset.float())
     tensors = (A, _bytes_of(B), *scales) if bias is None else (A, _bytes_of(B), *scales, bias)

@@ -46,7 +46,5 @@ def product(device: Device | None, format: str, block_size: int, shape: tuple[in
 
     work = spec, shape, choices.rounded_up(x.numel() // x.shape[-1])
     if not (choice := _chosen.get((work, x.device))):
-        choice = _chosen[work, x.device] = choices.choose(
-            work, device or find_device(x.device), lambda: fused, expanded
-        )
+        choice = _chosen[work, x.device] = choices.choose(work, device or find_device(x.device), fused, expanded)
     return expanded() if choice and not choice.is_ours else fused()

@@ -1,7 +1,7 @@
 """Op graphs as plain data. Their JSON is a stored format, which docs/provider.md describes."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -14,6 +14,7 @@ from wavesmith.runtime.views import View, dense_strides
 FORMAT = 1
 # JSON has no numbers for these, so a node names them.
 NAMED_NUMBERS = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
+REDUCTIONS = ("sum", "mean", "amax", "amin", "argmax", "argmin")
 
 Number = bool | int | float
 Shape = tuple[int, ...]
@@ -40,6 +41,8 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     output: str
     dtype: str = ""  # what a cast gives
     count: str = ""  # the output that takes a select's count
+    format: str = ""  # of a quantized_linear's weights
+    block_size: int = 0
 
     @property
     def sources(self) -> list[str]:
@@ -95,6 +98,8 @@ class Graph(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 known.add(name)
             if (node.op == "cast") != bool(node.dtype) or (node.op == "select") != bool(node.count):
                 raise SpecError(f"{node.output}: a cast, and only a cast, has a dtype; likewise select and count")
+            if {bool(node.format), bool(node.block_size)} != {node.op == "quantized_linear"}:
+                raise SpecError(f"{node.output}: a quantized_linear, and nothing else, has a format and a block_size")
             if node.dtype:
                 find_dtype(node.dtype)
         for name in known & NAMED_NUMBERS.keys():
@@ -106,20 +111,32 @@ class Graph(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def shapes_of(inputs: Mapping[str, Tensor], nodes: Iterable[Node]) -> dict[str, Shape]:
-    """Of every value. A select's result has room for all its items."""
+    """Of every value. A select's result has room for all its items, and a put's is that of the rows which it writes."""
     shapes = {name: tensor.shape for name, tensor in inputs.items()}
     for node in nodes:
         given = [shapes[name] for name in node.sources]
         try:
-            shape = _product_shape(*given) if node.op == "matmul" else np.broadcast_shapes(*given)
-        except (ValueError, TypeError):
+            shape = _result_shape(node.op, given)
+        except (ValueError, TypeError, IndexError):
             raise SpecError(f"{node.output}: {node.op} cannot take shapes {', '.join(map(str, given))}") from None
         shapes |= {node.output: (math.prod(shape),), node.count: ()} if node.count else {node.output: shape}
     return shapes
 
 
-def _product_shape(a: Shape, b: Shape) -> Shape:
-    (*a_batch, rows, a_depth), (*b_batch, b_depth, columns) = a, b
-    if a_depth != b_depth:
+def _result_shape(op: str, given: Sequence[Shape]) -> Shape:
+    if op == "matmul":
+        (*a_batch, rows, a_depth), (*b_batch, b_depth, columns) = given
+        if a_depth != b_depth:
+            raise ValueError
+        return (*np.broadcast_shapes(a_batch, b_batch), rows, columns)
+    if op == "quantized_linear":
+        (*leading, depth), (columns, length), *_ = given
+        if depth != 2 * length:
+            raise ValueError
+        return (*leading, columns)
+    if op in REDUCTIONS:
+        ((*leading, _),) = given
+        return (*leading, 1)
+    if op in ("take", "put") and given[1][-1] != 1:
         raise ValueError
-    return (*np.broadcast_shapes(a_batch, b_batch), rows, columns)
+    return np.broadcast_shapes(given[0][1:], given[1]) if op == "take" else np.broadcast_shapes(*given)

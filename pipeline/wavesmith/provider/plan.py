@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 
 from wavesmith.bundle.formula import ALIGNMENT
 from wavesmith.errors import ArgumentError, DeviceError
+from wavesmith.ops.rowwise.together import together
 from wavesmith.provider.graph import Graph
 from wavesmith.provider.kernels import Kernel
 from wavesmith.runtime.arrays import Borrowed, stream_handle
+from wavesmith.runtime.call import Call
+from wavesmith.runtime.code import Code, as_tuple
 from wavesmith.runtime.devices import Device, Gpu
+from wavesmith.runtime.executor import Steps
 from wavesmith.runtime.invocation import Run
 from wavesmith.runtime.kernel import Holding
 from wavesmith.runtime.views import HOST
@@ -19,8 +23,12 @@ BUFFER_ALIGNMENT = 16  # the widest access; with it, which kernel runs does not 
 SCRATCH_ALIGNMENT = 256
 
 
+class IndexOutOfRange(ArgumentError, IndexError):
+    pass
+
+
 class _Replay(NamedTuple):
-    launch: Run
+    call: Call
     places: list[tuple[int, int]]  # of each slot: a buffer, the workspace being the last, and bytes into it
     arguments: list[Any]
     scratch_bytes: int
@@ -37,8 +45,18 @@ class Plan:
         # Their addresses count from the start of their buffers.
         self._views = [tensor.view(0, HOST if self._on_host else device.name) for tensor in tensors.values()]
         self._offsets = [view.address for view in self._views]
+        # On a GPU the kernel traps. Each is the position of some indices, and the length of what they index.
+        self._lookups = [
+            (
+                self._names.index(node.sources[1]),
+                tensors[node.sources[0] if node.op == "take" else node.output].shape[0],
+            )
+            for node in graph.nodes
+            if node.op in ("take", "put") and self._on_host
+        ]
         self._replays: dict[tuple[int, ...], _Replay] = {}
-        scratch = self._replay_for(self._offsets).scratch_bytes
+        self._aligned = self._replay_for(self._offsets)
+        scratch = self._aligned.scratch_bytes
         self.workspace_size = scratch and scratch + SCRATCH_ALIGNMENT
         self._hazards = [
             (first, second, -other.span[1], view.span[1])
@@ -67,9 +85,24 @@ class Plan:
             raise ArgumentError(f"this plan needs the address of a workspace of {self.workspace_size} bytes")
         if stream and self._on_host:
             raise ArgumentError(f"{self._device} has no streams")
+        for position, length in self._lookups:
+            self._check_indices(position, length, addresses[position])
         addresses.append(workspace + -workspace % SCRATCH_ALIGNMENT if self.workspace_size else 0)
         slots = [addresses[buffer] + shift for buffer, shift in replay.places]
-        replay.launch(slots, replay.arguments, 0 if stream is None else stream_handle(stream))
+        replay.call.launch(slots, replay.arguments, 0 if stream is None else stream_handle(stream))
+
+    def write(self, code: Code, buffers: Mapping[str, str], workspace: str) -> None:
+        """Write an execution into a host's function, on the stream in `handle`. It checks only indices.
+
+        The expressions give addresses, which must all be multiples of `ALIGNMENT`.
+        """
+        _write(code, self._aligned.call.launch, self._slots(code, buffers, workspace), self._aligned.arguments)
+
+    def _slots(self, code: Code, buffers: Mapping[str, str], workspace: str) -> list[str]:
+        starts = [*((buffers[name], at) for name, at in zip(self._names, self._offsets, strict=True)), (workspace, 0)]
+        for position, length in self._lookups:
+            code.add(f"{code.named(self._check_indices)}({position}, {length}, {code.plus(*starts[position])})")
+        return [code.plus(starts[buffer][0], starts[buffer][1] + shift) for buffer, shift in self._aligned.places]
 
     def _replay_for(self, addresses: Sequence[int]) -> _Replay:
         """A launch's pointers are rounded down to `ALIGNMENT`, so its offsets depend on what that cuts off."""
@@ -87,11 +120,16 @@ class Plan:
         arguments = held.call.bound.by_position(held.values)
         *starts, end = itertools.accumulate((n + -n % SCRATCH_ALIGNMENT for n in held.call.temporaries), initial=0)
         places = [(getattr(each, "owner", 0), 0) for each in arguments] + [(-1, start) for start in starts]
-        replay = _Replay(held.call.launch, places, arguments, end)
+        replay = _Replay(held.call, places, arguments, end)
         if any(replay.scratch_bytes > earlier.scratch_bytes for earlier in list(self._replays.values())[:1]):
             raise ArgumentError(f"these buffers need more workspace than the plan said; align them to {ALIGNMENT}")
         self._replays[tuple(address % ALIGNMENT for address in addresses)] = replay
         return replay
+
+    def _check_indices(self, position: int, length: int, address: int) -> None:
+        ids = self._views[position].at(address).as_numpy()
+        for outside in ids[(ids < 0) | (ids >= length)][:1]:
+            raise IndexOutOfRange(f"the index {outside} is out of range for {length} rows")
 
     def _refuse_null(self, buffers: Mapping[str, int]) -> None:
         for name, view in zip(self._names, self._views, strict=True):
@@ -103,3 +141,27 @@ class Plan:
         is_alike = (view.address, view.dtype.size, view.steps) == (output.address, output.dtype.size, output.steps)
         if not (self._kernel.in_place and is_alike) and view.may_overlap(output):
             raise ArgumentError(f"{self._names[first]} and {self._names[second]} share memory")
+
+
+class SharedPlan:
+    """Several plans in one launch. It needs no workspace."""
+
+    def __init__(self, plans: Sequence[Plan], launch: Run) -> None:
+        self._plans, self._launch = plans, launch
+
+    @staticmethod
+    def of(plans: Sequence[Plan]) -> "SharedPlan | None":
+        launch = together([plan._aligned.call for plan in plans])
+        return SharedPlan(plans, launch) if launch else None
+
+    def write(self, code: Code, buffers: Sequence[Mapping[str, str]]) -> None:
+        """As `Plan.write`, with the buffers of each plan."""
+        slots = [slot for plan, own in zip(self._plans, buffers, strict=True) for slot in plan._slots(code, own, "0")]
+        _write(code, self._launch, slots, [each for plan in self._plans for each in plan._aligned.arguments])
+
+
+def _write(code: Code, launch: Run, slots: Sequence[str], arguments: Sequence[Any]) -> None:
+    if isinstance(launch, Steps):
+        launch.write(code, slots, code.named(arguments))
+    else:
+        code.add(f"{code.named(launch)}({as_tuple(slots)}, {code.named(arguments)}, handle)")

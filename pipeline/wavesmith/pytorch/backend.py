@@ -8,25 +8,29 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.autograd import forward_ad
 
 from wavesmith.errors import ArgumentError, DeviceError, suggest
 from wavesmith.provider import Provider
 from wavesmith.pytorch import reports
-from wavesmith.pytorch.calls import Fused, Product
-from wavesmith.pytorch.fusion import Group, find_groups
+from wavesmith.pytorch.decompositions import decompositions
+from wavesmith.pytorch.fusion import Fusion
 from wavesmith.pytorch.gpu_graphs import GpuGraphs
+from wavesmith.pytorch.inlining import inline
+from wavesmith.pytorch.kernels import Kernel
+from wavesmith.pytorch.lowering import Lowered
 from wavesmith.pytorch.mutations import write_in_place
-from wavesmith.pytorch.rules import decompositions
-from wavesmith.pytorch.steps import VIEWS, Left, Step, value_of
+from wavesmith.pytorch.program import Program
+from wavesmith.pytorch.rewrites import merge_repeats, pass_host_numbers
+from wavesmith.pytorch.sharing import share_launches
+from wavesmith.pytorch.steps import Left, value_of
+from wavesmith.pytorch.templates import support
 from wavesmith.runtime.devices import Device, Gpu, find_device
 
 _MATMULS = ("faster", "always", "never")
 _MODES: dict[str, dict[str, Any]] = {"default": {}, "reduce-overhead": {"gpu_graphs": True}}
 _provider = cache(Provider)
-# Layers that do the same share a call, and so its plans.
-_calls: dict[tuple[Any, ...], Any] = {}
 
 
 @dataclass(frozen=True)
@@ -55,15 +59,27 @@ class _Options:
         except DeviceError as error:
             raise Left(str(error)) from None
 
-    def refuse(self, step: Step, uses_gpu: bool, phase: str) -> str:
-        if uses_gpu and not step.is_on_gpu:  # most are Python's numbers, which PyTorch made tensors
-            return "it runs on the host, in a graph for a GPU"
-        if step.kind != "matmul":
-            return ""
-        flushes = self.provider_for(value_of(step.result).device).device.target.flushes_in_matrix_units
-        if flushes and phase == "backward" and step.dtype == torch.float16:
-            return "this chip's f16 matrix instructions would flush small gradients to zero"
-        return 'the matmul option is "never"' if self.matmul == "never" else ""
+    def check(self, kernel: Kernel, uses_gpu: bool, phase: str) -> None:
+        """Raises Left unless the kernel of one op is to be ours."""
+        if uses_gpu and kernel.device.type != "cuda":  # most are Python's numbers, which PyTorch made tensors
+            raise Left("it runs on the host, in a graph for a GPU")
+        provider = self.provider_for(kernel.device)
+        if kernel.kind == "product":
+            is_f16 = any(load.buffer.dtype == torch.float16 for load in kernel.loads if load.extra)
+            if is_f16 and phase == "backward" and provider.device.target.flushes_in_matrix_units:
+                raise Left("this chip's f16 matrix instructions would flush small gradients to zero")
+            if self.matmul == "never":
+                raise Left('the matmul option is "never"')
+        if reason := support(kernel, provider).reason:
+            raise Left(reason)
+
+    def fits(self, kernel: Kernel) -> bool:
+        """Whether several ops are one kernel, with no loop on the host."""
+        found = support(kernel, self.provider_for(kernel.device))
+        return bool(found) and len(kernel.sizes) <= found.max_rank
+
+    def describe(self, kernel: Kernel) -> str:
+        return support(kernel, self.provider_for(kernel.device), rounds=False).kernel
 
 
 def compile_graph(
@@ -82,6 +98,7 @@ def compile_graph(
         fw_compiler=partial(compiler, "forward"),
         bw_compiler=partial(compiler, "backward"),
         inference_compiler=partial(compiler, "inference"),
+        partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )(module, inputs)
@@ -95,47 +112,20 @@ def compile_graph(
     return run
 
 
-def _compile_aten(options: _Options, original: fx.GraphModule, phase: str) -> Callable[..., Any]:
+def _compile_aten(options: _Options, module: fx.GraphModule, phase: str) -> Callable[..., Any]:
     # AOTAutograd goes on reading the graph that it gave us.
     graph = fx.Graph()
-    graph.output(graph.graph_copy(original.graph, {}))
-    uses_gpu = any(getattr(value_of(node), "is_cuda", False) for node in graph.nodes)
-    groups, left = find_groups(
-        graph.nodes, options.provider_for, partial(options.refuse, uses_gpu=uses_gpu, phase=phase)
-    )
-    calls = [_call_for(group, options) for group in groups]
-    reports.add_graph(graph.nodes, groups, calls, left)
-
-    replaced = {node for group in groups for step in group.steps for node in (step.op, step.result)}
-    for group, call in zip(groups, calls, strict=True):  # last first, so a group's sources are still the old nodes
-        with graph.inserting_after(group.result):
-            node = graph.call_function(call, tuple(group.sources))
-        node.meta = dict(group.result.meta)
-        group.result.replace_all_uses_with(node)
-    for node in reversed(list(graph.nodes)):
-        if not node.users and (node in replaced or node.target in VIEWS):
-            graph.erase_node(node)
+    graph.output(graph.graph_copy(module.graph, {}))
+    merge_repeats(graph)
+    pass_host_numbers(graph)
     write_in_place(graph, saves_tensors=phase == "forward")
-    return make_boxed_func(fx.GraphModule(original, graph).forward)  # type: ignore[no-any-return]
-
-
-def _fused(group: Group) -> Fused:
-    template, device = group.template(), value_of(group.result).device
-    eager = None if any(step.kind == "matmul" for step in group.steps) else group.in_eager()
-    key = repr(template), eager and eager.code, group.provider, device
-    return _calls.setdefault(key, Fused(template, group.provider, device, eager, reports.warn_once))  # type: ignore[no-any-return]
-
-
-def _call_for(group: Group, options: _Options) -> Fused:
-    fused = _fused(group)
-    product = next((step for step in group.steps if step.kind == "matmul"), None)
-    if product is None:
-        return fused
-    sources, names = group.sources, [node.name for node in group.sources]
-    operands = [names.index(name) for node in product.nodes for name in node.sources if name in product.sources]
-    rest = Group([step for step in group.steps if step is not product], group.provider)
-    epilogue = _fused(rest) if rest.steps else None
-    arguments = [None if node is product.result else sources.index(node) for node in rest.sources]
-    is_timed = options.matmul == "faster" and isinstance(group.provider.device, Gpu)
-    call = Product(fused, operands, epilogue, arguments, is_timed)
-    return _calls.setdefault((fused, epilogue, is_timed), call)  # type: ignore[no-any-return]
+    uses_gpu = any(getattr(value_of(node), "is_cuda", False) for node in graph.nodes)
+    lowered = Lowered(module, graph, partial(options.check, uses_gpu=uses_gpu, phase=phase))
+    tasks = inline(lowered.tasks, lowered.changes, options.fits)
+    tasks = share_launches(Fusion(tasks, lowered.changes, options.fits).tasks)
+    program = Program(options.provider_for, options.matmul == "faster", reports.warn_once)
+    # Dynamo has checked the strides of a forward graph's inputs.
+    run: Any = program.function(tasks, lowered.inputs, lowered.input_symbols, checks_inputs=phase == "backward")
+    reports.add_graph(tasks, program, lowered.left, options.describe)
+    run._boxed_call = True
+    return run  # type: ignore[no-any-return]

@@ -1,165 +1,158 @@
-"""Gather an ATen graph's steps into groups, each of which the provider makes one kernel."""
+"""Join kernels that touch the same elements at the same points of their loops, and give products their epilogues."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 
-import torch
-from msgspec import structs
-from torch import fx
+from wavesmith.pytorch.buffers import Access, Axis, Buffer
+from wavesmith.pytorch.kernels import Kernel, by_stride
+from wavesmith.pytorch.sizes import quotient, tidy, volume
+from wavesmith.pytorch.tasks import Product, Task, must_follow
 
-from wavesmith.provider import Graph, Node, Provider, Support, Tensor
-from wavesmith.pytorch.rules import step_for
-from wavesmith.pytorch.steps import Left, Step, is_operator, type_name, value_of
-from wavesmith.pytorch.templates import Stride, Template
-
-# A group that broadcasts a value computes it again for each element, which only these are worth.
-_CHEAP = {"add", "sub", "mul", "div", "neg", "abs", "cast", "copy", "where", "minimum", "maximum", "sqrt", "rsqrt"}
-_CHEAP |= {"eq", "ne", "lt", "le", "gt", "ge", "bitwise_and", "bitwise_or", "bitwise_not", "logical_not"}
-# These give one of their operands, so a 16-bit result needs no rounding.
-_EXACT = {"cast", "copy", "neg", "abs", "where", "minimum", "maximum", "relu"}
-_TYPICAL_SIZE = 1009  # stands for one that depends on data
+# In tasks. Joining two that are further apart would keep the first one's inputs alive for long.
+_KERNEL_REACH, _EPILOGUE_REACH = 16, 8
 
 
-def example(number: Any) -> Any:
-    """A value that a symbolic number may have. Asking adds no guard, so the graph serves other values too."""
-    if not hasattr(number, "node"):
-        return number
-    if number.node.hint is not None:
-        return number.node.pytype(number.node.hint)
-    expression = number.node.expr
-    return number.node.pytype(abs(expression.subs(dict.fromkeys(expression.free_symbols, _TYPICAL_SIZE))))
+class Fusion:
+    """`changed` is the memory that is written in place, and `fits` says whether one kernel can do the work."""
+
+    def __init__(self, tasks: Sequence[Task], changed: Collection[Buffer], fits: Callable[[Kernel], bool]) -> None:
+        self._changed, self._fits = changed, fits
+        self._readers = Counter(buffer for task in tasks for buffer in task.reads)
+        self.tasks: list[Task] = []
+        for task in tasks:
+            self.tasks.append(task)
+            position: int | None = len(self.tasks) - 1
+            while position is not None:
+                position = self._join_earlier(position, _KERNEL_REACH, self._joined)
+        # Products come last. If PyTorch's is faster, an epilogue is a launch, which a norm would have taken for free.
+        tasks, self.tasks = self.tasks, []
+        for task in tasks:
+            self.tasks.append(task)
+            self._join_earlier(len(self.tasks) - 1, _EPILOGUE_REACH, self._with_epilogue)
+
+    def _join_earlier(self, last: int, reach: int, join: Callable[[Task, Kernel], Task | None]) -> int | None:
+        """Join the task at `last` with the nearest that it can be. Gives the position of the two."""
+        later = self.tasks[last]
+        if not isinstance(later, Kernel) or later.kind == "select":
+            return None
+        for first in range(last - 1, max(last - reach, 0) - 1, -1):
+            earlier = self.tasks[first]
+            if not {*earlier.reads, *(buffer for buffer, _ in earlier.writes)}.intersection(later.reads):
+                continue
+            before: list[Task] = []
+            after = [earlier]
+            for task in self.tasks[first + 1 : last]:
+                (after if any(must_follow(task, each) for each in after) else before).append(task)
+            if not any(must_follow(later, each) for each in after[1:]) and (joined := join(earlier, later)):
+                self._readers.subtract([*earlier.reads, *later.reads])
+                self._readers.update(joined.reads)
+                self.tasks[first : last + 1] = [*before, joined, *after[1:]]
+                return first + len(before)
+        return None
+
+    def _joined(self, earlier: Task, later: Kernel) -> Kernel | None:
+        if not isinstance(earlier, Kernel) or earlier.kind == "select":
+            return None
+        for first, second in _links(earlier, later):
+            pair = _in_one_loop(earlier, first, later, second)
+            if pair and (kernel := self._forwarded(*pair)):
+                kernel = kernel.normalized()
+                is_across = kernel.reduced and not kernel.runs_along_rows and not (earlier.reduced and later.reduced)
+                # A reduction across rows is slower than a copy, so it takes only work that needs its result.
+                if is_across and not (earlier.reduced and first in earlier.places):
+                    continue
+                if len({place.strides[-1:] for place in kernel.places} - {(0,)}) <= 1 and self._fits(kernel):
+                    return kernel
+        return None
+
+    def _forwarded(self, earlier: Kernel, later: Kernel) -> Kernel | None:
+        """One kernel, in which the later takes the earlier's values from registers. They have the same loop."""
+        written = {buffer for buffer, _ in earlier.writes}
+        stored = {store.place: store.value for store in earlier.stores if isinstance(store.place, Access)}
+        forwarded = {load: stored.get(load) for load in later.loads if load.buffer in written}
+        if None in forwarded.values() or any(ids.buffer in written for ids in later.indices):
+            return None
+        writes = {(buffer.memory, op) for each in (earlier, later) for buffer, op in each.writes}
+        changed = [memory for memory, _ in writes if memory in self._changed]
+        if len(set(changed)) < len(changed) or any(each.memory in changed for each in (*earlier.reads, *later.reads)):
+            return None
+        stores = [
+            store
+            for store in earlier.stores
+            if self._readers[buffer := store.place.buffer] > (buffer in later.reads) or buffer.memory in self._changed
+        ]
+        return replace(later, stores=(*stores, *later.replaced(forwarded).stores))  # type: ignore[arg-type]
+
+    def _with_epilogue(self, product: Task, epilogue: Kernel) -> Product | None:
+        if not isinstance(product, Product) or product.epilogue or epilogue.reduced or epilogue.indices:
+            return None
+        fused, result = product.fused, epilogue.places[0]
+        loads = [load for load in epilogue.loads if load.buffer is product.rival.result]
+        is_whole = volume(result.buffer.sizes) == volume(epilogue.sizes) == volume(fused.sizes)
+        if len(loads) != 1 or self._readers[loads[0].buffer] > 1 or len(epilogue.stores) > 1 or not is_whole:
+            return None
+        if result.buffer.memory in self._changed or not (
+            axes := _refined(fused.axes, by_stride(epilogue.axes, loads[0]))
+        ):
+            return None
+        rest = epilogue.moved(axes[1])
+        if rest.sizes[-1] != fused.sizes[-1] or not rest.runs_along_rows:
+            return None
+        joined = self._forwarded(fused.moved(axes[0]), rest)
+        return Product(joined, product.rival, epilogue) if joined and self._fits(joined) else None
 
 
-def _shape(node: fx.Node) -> tuple[int, ...]:
-    return tuple(map(example, value_of(node).shape))
+def _links(earlier: Kernel, later: Kernel) -> Iterator[tuple[Access, Access]]:
+    """Pairs of accesses that may be to the same elements: a result that is read, or else the largest shared input."""
+    pairs = [(place, load) for place in earlier.places for load in later.loads if place.buffer is load.buffer]
+    if not pairs:
+        largest = (
+            max(kernel.bytes_of(load) for kernel in (earlier, later) for load in kernel.loads) if later.loads else 0
+        )
+        loads = [load for load in earlier.loads if 2 * earlier.bytes_of(load) >= largest and load.buffer.table is None]
+        pairs = [(first, second) for first in loads for second in later.loads if first.buffer is second.buffer]
+    for first, second in pairs:
+        if first.offset == second.offset and earlier.bytes_of(first) == later.bytes_of(second):
+            yield first, second
 
 
-def _strides(node: fx.Node) -> list[Stride]:
-    """Those that PyTorch traced. Later ops go by them, even by that of an axis with one element."""
-    shape, strides = _shape(node), list(map(example, value_of(node).stride()))
-    inner_first = sorted((axis for axis, size in enumerate(shape) if size > 1), key=strides.__getitem__)
-    runs = [tuple(inner_first[:count]) for count in range(len(inner_first) + 1)]
-    by_length = {math.prod(shape[axis] for axis in run): run for run in runs}
-    return [(1, by_length[stride]) if stride in by_length else (stride, ()) for stride in strides]
+def _in_one_loop(earlier: Kernel, first: Access, later: Kernel, second: Access) -> tuple[Kernel, Kernel] | None:
+    """Both kernels in a loop in which the two accesses are the same."""
+    ours, theirs = by_stride(earlier.axes, first), by_stride(later.axes, second)
+    if earlier.reduced and not later.reduced and volume(later.sizes) == volume(earlier.sizes[:-1]):
+        theirs.append(Axis(earlier.sizes[-1], None))  # it has one point for each row
+    if volume(axis.size for axis in ours) != volume(axis.size for axis in theirs) or not (
+        axes := _refined(ours, theirs)
+    ):
+        return None
+    pairs = zip((earlier, later), axes, strict=True)
+    flags = {tuple(kernel.is_reduced(axis.source) for axis in own) for kernel, own in pairs if kernel.reduced}
+    if len(flags) > 1 or first.moved(axes[0]) != second.moved(axes[1]):
+        return None
+    is_reduced = flags.pop() if flags else [False] * len(axes[0])
+    if any(b.source is None and b.size != 1 and not flag for b, flag in zip(axes[1], is_reduced, strict=True)):
+        return None
+    order = sorted(range(len(is_reduced)), key=is_reduced.__getitem__)
+    earlier, later = (
+        replace(kernel.moved([own[number] for number in order]), reduced=sum(is_reduced))
+        for kernel, own in zip((earlier, later), axes, strict=True)
+    )
+    return earlier, later
 
 
-@dataclass(eq=False)
-class Group:
-    """The last step gives its one result."""
-
-    steps: list[Step]
-    provider: Provider
-
-    @property
-    def result(self) -> fx.Node:
-        return self.steps[-1].result
-
-    @property
-    def sources(self) -> list[fx.Node]:
-        own = {step.result for step in self.steps}
-        return list(dict.fromkeys(node for step in self.steps for node in step.sources.values() if node not in own))
-
-    def template(self, rounds: bool = True) -> Template:
-        """Eager rounds each op's result, and a later comparison can turn that last bit into any difference."""
-        nodes = []
-        for step in self.steps:
-            *first, last = step.nodes
-            is_narrow = step.dtype.is_floating_point and step.dtype.itemsize < 4
-            if rounds and is_narrow and last.op not in _EXACT and step is not self.steps[-1]:
-                first.append(structs.replace(last, output=f"{last.output}.exact"))
-                last = Node("cast", (first[-1].output,), last.output, type_name(step.dtype))
-            nodes += [*first, last]
-        names, ranges = [node.name for node in self.sources], [each for step in self.steps for each in step.ranges]
-        return Template.of(names, nodes, type_name(self.steps[-1].dtype), _strides(self.result), ranges)
-
-    def in_eager(self) -> fx.GraphModule:
-        graph = fx.Graph()
-        copies = {source: graph.placeholder(f"in{position}") for position, source in enumerate(self.sources)}
-        for step in self.steps:
-            copies[step.op] = graph.call_function(
-                step.op.target, *fx.map_arg((step.op.args, step.op.kwargs), copies.get)
-            )
-        graph.output(copies[self.result])
-        return fx.GraphModule(torch.nn.Module(), graph)
-
-    def description(self) -> str:
-        return self.support(rounds=False).kernel
-
-    def support(self, rounds: bool = True) -> Support:
-        arguments = []
-        for source in self.sources:
-            value = value_of(source)
-            if isinstance(value, torch.Tensor):
-                arguments.append(Tensor(type_name(value.dtype), _shape(source)))
-            elif isinstance(value, torch.SymInt | torch.SymFloat | int | float):
-                arguments.append(example(value))
-            else:
-                return Support(reason=f"it takes a {type(value).__name__}")
-        try:
-            return _ask(self.provider, self.template(rounds).graph(arguments).to_json())
-        except ValueError as refusal:
-            return Support(reason=str(refusal))
-
-    def absorb(self, step: Step) -> bool:
-        """`step` comes before all that the group has."""
-        # PyTorch's matmul may stand in for ours, and needs the bias in memory.
-        if any(each.kind == "matmul" and step.result in each.sources.values() for each in self.steps):
-            return False
-        is_broadcast = _shape(step.result) != _shape(self.result) and self.steps[-1].kind != "select"
-        if is_broadcast and not all(node.op in _CHEAP for node in step.nodes):
-            return False
-        larger = Group([step, *self.steps], self.provider)
-        if not larger.support():
-            return False
-        self.steps = larger.steps
-        return True
-
-
-@lru_cache(4096)  # a model's layers ask the same questions
-def _ask(provider: Provider, graph: str) -> Support:
-    return provider.supports(Graph.read(graph))
-
-
-def _is_free(step: Step) -> bool:
-    """Whether each user had better do it again than read its result: a constant, or a cast that widens."""
-    tensors = [value for value in map(value_of, step.sources.values()) if isinstance(value, torch.Tensor)]
-    size = value_of(step.result).element_size()
-    return [node.op for node in step.nodes] == ["cast"] and all(each.element_size() < size for each in tensors)
-
-
-def find_groups(
-    nodes: Iterable[fx.Node], provider_for: Callable[[Any], Provider], refuse: Callable[[Step], str]
-) -> tuple[list[Group], dict[fx.Node, str]]:
-    """The groups, last first, and the reason for each op that none has.
-
-    A step joins the group of its users if they are all in one. So a value is stored only if several kernels, or
-    PyTorch, need it, and of several products that feed a chain the last takes the chain as its epilogue.
-    """
-    groups: list[Group] = []
-    left: dict[fx.Node, str] = {}
-    groups_of: dict[fx.Node, list[Group]] = defaultdict(list)
-    for node in reversed([node for node in nodes if is_operator(node)]):
-        try:
-            step = step_for(node)
-            alone = Group([step], provider_for(value_of(node).device))
-            is_constant = not any(isinstance(value_of(source), torch.Tensor) for source in step.sources.values())
-            if reason := refuse(step) or ("" if is_constant else alone.support().reason):
-                raise Left(reason)
-        except Left as reason:
-            left[node] = str(reason)
-            continue
-        users = list(dict.fromkeys(group for user in step.result.users for group in groups_of[user]))
-        is_needed_outside = not all(groups_of[user] for user in step.result.users)
-        if _is_free(step) or (len(users) == 1 and not is_needed_outside):
-            groups_of[node] = [group for group in users if group.absorb(step)]
-        if is_needed_outside or len(groups_of[node]) < len(users):
-            if is_constant:
-                left[node], groups_of[node] = "it is a constant", []
-            else:
-                groups.append(alone)
-                groups_of[node].append(alone)
-    return groups, left
+def _refined(first: Sequence[Axis], second: Sequence[Axis]) -> tuple[list[Axis], list[Axis]] | None:
+    """Two loops over as many points, with their axes split until they have the same sizes."""
+    waiting, done = (list(first), list(second)), (list[Axis](), list[Axis]())
+    while any(waiting):
+        pair = [axes.pop() if axes else Axis(1, None) for axes in waiting]
+        for long, short in ((0, 1), (1, 0)):
+            axis, size = pair[long], pair[short].size
+            if axis.size != size and (rest := quotient(axis.size, size)) is not None:
+                waiting[long].append(Axis(rest, axis.source, tidy(axis.step * size)))
+                pair[long] = Axis(size, None if size == 1 else axis.source, axis.step)
+        if pair[0].size != pair[1].size:
+            return None
+        for axes, axis in zip(done, pair, strict=True):
+            axes.insert(0, axis)
+    return done

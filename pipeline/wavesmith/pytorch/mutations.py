@@ -3,6 +3,7 @@
 import operator
 
 from torch import fx
+from torch.utils._pytree import tree_leaves
 
 from wavesmith.pytorch.steps import aten, is_operator, is_view, value_of
 
@@ -27,7 +28,7 @@ def _shares_memory(node: fx.Node) -> bool:
     return is_in_place or is_view(node) or (node.target is operator.getitem and is_view(node.args[0]))
 
 
-def _aliases(node: fx.Node) -> set[fx.Node]:
+def aliases(node: fx.Node) -> set[fx.Node]:
     while _shares_memory(node):
         node = node.args[0]
     found, waiting = set(), [node]
@@ -49,12 +50,13 @@ def _writes_behind(value: fx.Node) -> set[fx.Node]:
 
 
 def write_in_place(graph: fx.Graph, saves_tensors: bool) -> None:
-    """The copies back stay. PyTorch skips a copy from memory to itself."""
+    """The copies back stay, and become copies from memory to itself."""
     copies = {node for node in graph.nodes if node.target is aten.copy_.default}
     writes = copies.union(*(_writes_behind(copy.args[1]) for copy in copies))
     places = {node: place for place, node in enumerate(graph.nodes)}
+    changed: set[fx.Node] = set()
     for node in sorted((each for each in writes - copies if not is_view(each)), key=places.__getitem__):
-        old, is_scatter = _aliases(node.args[0]), node.target in _SCATTERS
+        old, is_scatter = aliases(node.args[0]), node.target in _SCATTERS
         later = [(alias, user) for alias in old for user in alias.users if places.get(user, -1) > places[node]]
         is_read_later = not all(is_view(user) or (user in writes and user.args[0] is alias) for alias, user in later)
         reads_itself = not is_scatter and any(each in old for each in node.all_input_nodes[1:])
@@ -63,16 +65,32 @@ def write_in_place(graph: fx.Graph, saves_tensors: bool) -> None:
         if is_scatter:
             with graph.inserting_before(node):
                 part = graph.call_function(_SCATTERS[node.target], (node.args[0], *node.args[2:]), node.kwargs)
-                graph.call_function(aten.copy_.default, (part, node.args[1]))
+                changed |= {part, graph.call_function(aten.copy_.default, (part, node.args[1]))}
             node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
         else:
             twin = getattr(aten, f"{node.target.overloadpacket.__name__}_")
             node.target = getattr(twin, node.target._overloadname)
+        changed.add(node)
+    _trace_again(graph, changed)
+
+
+def _trace_again(graph: fx.Graph, changed: set[fx.Node]) -> None:
+    """What now shares an input's memory has that input's strides and offset, and so do its views."""
+    for node in graph.nodes:
+        if node in changed or (_shares_memory(node) and node.args[0] in changed):
+            changed.add(node)
+            args, kwargs = fx.map_arg((node.args, node.kwargs), value_of)
+            if is_operator(node) and node.target._schema.is_mutable:
+                value = args[0]
+            else:
+                with tree_leaves(args[0])[0].fake_mode:
+                    value = node.target(*args, **kwargs)
+            node.meta = {**node.meta, "val": value}
 
 
 def _may_stand_in(node: fx.Node, writes: set[fx.Node], saves_tensors: bool) -> bool:
     """Whether the node's first operand will do for those that read its result."""
-    readers = {user for alias in _aliases(node) for user in alias.users} - writes
+    readers = {user for alias in aliases(node) for user in alias.users} - writes
     if saves_tensors and any(reader.op == "output" for reader in readers):
         return False
     return not readers or str(value_of(node).stride()) == str(value_of(node.args[0]).stride())

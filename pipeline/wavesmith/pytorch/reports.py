@@ -4,7 +4,7 @@ import math
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -12,25 +12,37 @@ from torch import fx
 from torch.utils._pytree import tree_leaves
 
 from wavesmith.errors import counted
-from wavesmith.pytorch.calls import Fused, Product
-from wavesmith.pytorch.fusion import Group, example
+from wavesmith.pytorch.kernels import Kernel
+from wavesmith.pytorch.launches import Launch
+from wavesmith.pytorch.products import Rivals
+from wavesmith.pytorch.program import Program
+from wavesmith.pytorch.sizes import size_of, typical
 from wavesmith.pytorch.steps import is_operator, is_pointwise_or_linear, is_view, value_of
+from wavesmith.pytorch.tasks import Call, Product, Shared, Task
 
 
 @dataclass(frozen=True)
 class _Launch:
-    """One kernel of a graph. `call` is ours, and may find as it runs that PyTorch should do the work."""
+    """One kernel of a graph. `launch` is ours, and may find as it runs that PyTorch should do the work."""
 
     ops: tuple[str, ...]
     candidates: int
     bytes: int
     kernel: str = ""  # what it computes, if it is ours
     reason: str = ""  # why it is not
-    call: Fused | None = None
+    launch: Launch | None = None
+    number: int = 0  # among the kernels that may share that
+    rivals: Rivals | None = None
+
+    @property
+    def is_passenger(self) -> bool:
+        return bool(self.number and self.launch and self.launch.is_shared)
 
     @property
     def why_left(self) -> str:
-        return self.reason or (self.call.why_left if self.call else "")
+        if self.rivals and self.rivals.has_lost:
+            return "PyTorch's matmul is faster; what follows it is one kernel of ours"
+        return self.launch.why_left[self.number] if self.launch else self.reason
 
 
 @dataclass
@@ -73,18 +85,19 @@ class Report:
     @property
     def timings(self) -> list[tuple[str, str, float, float]]:
         """(kernel, sizes, our seconds, PyTorch's) for each product that was timed."""
-        products = {launch.call: launch.kernel for launch in self._launches if isinstance(launch.call, Product)}
-        return [
-            (kernel, sizes, choice.ours, choice.theirs)
-            for product, kernel in products.items()
-            for sizes, choice in product.choices.items()
+        found = [
+            (launch.kernel, sizes, choice.ours, choice.theirs)
+            for launch in self._launches
+            for sizes, choice in (launch.rivals.choices.items() if launch.rivals else ())
         ]
+        return list(dict.fromkeys(found))
 
     def __str__(self) -> str:
         if not self.graphs:
             return "wavesmith has compiled no graph"
         ours, everything = self._ours, self._launches
         moved, all_moved = (sum(launch.bytes for launch in each) for each in (ours, everything))
+        made, all_made = (sum(not launch.is_passenger for launch in each) for each in (ours, everything))
         sections = {
             "Kernels": [f"{count:6}  {kernel}" for kernel, count in self.kernels.most_common()],
             "Timed against PyTorch's matmul": [
@@ -95,8 +108,8 @@ class Report:
             "Left to PyTorch": [f"{count:6}  {op}: {reason}" for (op, reason), count in self.left.most_common()],
         }
         lines = [
-            f"In {counted(self.graphs, 'graph')}, wavesmith makes {len(ours)} of {len(everything)} launches"
-            f"{_share(len(ours), len(everything))}"
+            f"In {counted(self.graphs, 'graph')}, wavesmith makes {made} of {all_made} launches"
+            f"{_share(made, all_made)}"
             f" and moves {moved:,} of {all_moved:,} bytes{_share(moved, all_moved)}.",
             f"It took {self.ours} of {self.candidates} pointwise and linear nodes{_share(self.ours, self.candidates)}.",
         ]
@@ -131,7 +144,7 @@ def _bytes_of(nodes: Iterable[fx.Node]) -> int:
     tensors = [each for node in nodes for each in tree_leaves(value_of(node)) if isinstance(each, torch.Tensor)]
     return sum(
         each.element_size()
-        * math.prod(example(n) for n, step in zip(each.shape, each.stride(), strict=True) if example(step))
+        * math.prod(typical(size_of(n)) for n, step in zip(each.shape, each.stride(), strict=True) if size_of(step))
         for each in tensors
         if each.layout == torch.strided and not each.is_nested
     )
@@ -149,19 +162,21 @@ def _launches_something(node: fx.Node) -> bool:
 
 
 def add_graph(
-    nodes: Iterable[fx.Node], groups: Sequence[Group], calls: Sequence[Fused], left: Mapping[fx.Node, str]
+    tasks: Sequence[Task], program: Program, left: Mapping[fx.Node, str], describe: Callable[[Kernel], str]
 ) -> None:
     _current.graphs += 1
-    seen = set(left)
-    for group, call in zip(groups, calls, strict=True):
-        ops = [step.op for step in group.steps if step.op not in seen]  # a cheap one may be in several groups
-        seen.update(ops)
-        counts = tuple(str(op.target) for op in ops), sum(map(is_pointwise_or_linear, ops))
-        launch = _Launch(*counts, _bytes_of([*group.sources, group.result]), group.description(), call=call)
-        _current._launches.append(launch)
-    for node in filter(_launches_something, nodes):
-        if node in left or not is_operator(node):
-            name, size = str(node.target), _bytes_of([*node.all_input_nodes, node])
-            reason = "" if _is_our_op(node) else left.get(node, "it is of no family of ours")
-            candidates = int(is_operator(node) and is_pointwise_or_linear(node))
-            _current._launches.append(_Launch((name,), candidates, size, name, reason))
+    seen: set[fx.Node] = set()
+    for task in tasks:
+        if isinstance(task, Call):
+            if _launches_something(node := task.op) and node not in seen:
+                name, size = str(node.target), _bytes_of([*node.all_input_nodes, node])
+                reason = "" if _is_our_op(node) else left.get(node, "it is of no family of ours")
+                candidates = int(is_operator(node) and is_pointwise_or_linear(node))
+                _current._launches.append(_Launch((name,), candidates, size, name, reason))
+            continue
+        rivals, task = (program.rivals[task], task.fused) if isinstance(task, Product) else (None, task)
+        for number, kernel in enumerate(task.kernels if isinstance(task, Shared) else [task]):
+            ops = [op for op in dict.fromkeys(step.op for step in kernel.steps) if op not in seen]
+            seen.update(ops)  # a cheap one may be in several kernels
+            counts = tuple(str(op.target) for op in ops), sum(map(is_pointwise_or_linear, ops)), kernel.traffic
+            _current._launches.append(_Launch(*counts, describe(kernel), "", program.launches[task], number, rivals))

@@ -2,46 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import fx
-from torch._decomp import get_decompositions
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from wavesmith.provider import Node
 from wavesmith.provider.expressions import FIXED_EXPONENTS
-from wavesmith.pytorch.steps import (
-    NOT_ZERO,
-    VIEWS,
-    Left,
-    Range,
-    Step,
-    aten,
-    is_pointwise_or_linear,
-    type_name,
-    value_of,
-)
-
-# PyTorch writes these in terms of the ops below.
-_DECOMPOSED = """
-    silu_backward gelu_backward tanh_backward sigmoid_backward elu_backward leaky_relu_backward softplus_backward
-    mish_backward hardswish_backward hardsigmoid_backward native_dropout_backward addcmul addcdiv lerp
-"""
-
-
-def decompositions() -> Any:
-    found = get_decompositions([getattr(aten, name) for name in _DECOMPOSED.split()])
-    for op in (aten.hardswish_backward.default, aten.elu_backward.default):
-        found[op] = partial(_keeping_nan_on_cpu, found[op])
-    return found
-
-
-def _keeping_nan_on_cpu(backward: Callable[..., Any], *arguments: Any) -> Any:
-    """The last argument is the forward's input. Where that is NaN, only a GPU passes the gradient on."""
-    x, gradient = arguments[-1], backward(*arguments)
-    return gradient if x.is_cuda else torch.where(x.isnan(), x, gradient)
+from wavesmith.provider.graph import REDUCTIONS
+from wavesmith.pytorch.steps import NOT_ZERO, Left, Range, Source, Step, value_of
 
 
 def _as(op: str) -> Callable[..., str]:
@@ -133,28 +102,70 @@ def _are_equal(first: Iterable[Any], second: Iterable[Any]) -> bool:
     return bool(statically_known_true(sym_eq(tuple(first), tuple(second))))
 
 
-def _unflattened(step: Step, a: fx.Node, b: fx.Node, bias: fx.Node | None) -> tuple[fx.Node, fx.Node]:
-    """ATen flattens a product's batches with views. Seeing through them lets what follows it join its kernel."""
-    view, *others = step.op.users or [step.op]
-    if others or view.target not in VIEWS or (bias is not None and value_of(bias).dim() > 1):
-        return a, b
-    flattened, kept = ([a, b], 2) if step.op.target is aten.bmm.default else ([a], 1)
-    shape, wholes = value_of(view).shape, []
-    for operand in flattened:
-        if operand.target not in VIEWS:
-            return a, b
-        wholes.append(operand.args[0])
-        if not _are_equal(value_of(wholes[-1]).shape, (*shape[:-kept], *value_of(operand).shape[-kept:])):
-            return a, b
-    if len(shape) < 2 or not _are_equal(shape[-kept:], value_of(step.op).shape[-kept:]):
-        return a, b
-    step.result = view
-    return wholes[0], wholes[1] if kept == 2 else b
+def _product(step: Step, a: fx.Node, b: fx.Node) -> str:
+    return step("matmul", Source(a, "a"), Source(b, "b"))
 
 
-def _product(step: Step, a: fx.Node, b: fx.Node, bias: fx.Node | None = None) -> str:
-    product = step("matmul", *_unflattened(step, a, b, bias))
-    return product if bias is None else step("add", product, bias)
+def _product_plus(step: Step, c: fx.Node, a: fx.Node, b: fx.Node, *, beta: Any = 1, alpha: Any = 1) -> str:
+    """A beta of 0 hides whatever `c` holds."""
+    step.require(beta if isinstance(beta, fx.Node) else 1, NOT_ZERO)
+    product = _product(step, a, b) if alpha == 1 else step("mul", _product(step, a, b), alpha)
+    return product if beta == 0 else step("add", product, c if beta == 1 else step("mul", c, beta))
+
+
+def _scaled_product(
+    step: Step,
+    a: fx.Node,
+    b: fx.Node,
+    scale_a: fx.Node,
+    scale_b: fx.Node,
+    bias: fx.Node | None = None,
+    scale_result: fx.Node | None = None,
+    out_dtype: Any = None,
+    use_fast_accum: bool = False,
+) -> str:
+    rows, columns = value_of(step.op).shape
+    for scale, shape in ((value_of(scale_a), (rows, 1)), (value_of(scale_b), (1, columns))):
+        is_one = scale.dim() <= 2 and _are_equal([scale.numel()], [1])
+        if scale.dtype != torch.float32 or not (is_one or _are_equal(scale.shape, shape)):
+            raise Left("its scales are not f32 numbers for each matrix, row or column")
+    if scale_result is not None or step.dtype.itemsize == 1:
+        raise Left("its result is scaled to 8 bits")
+    scaled = step("mul", step("mul", _product(step, a, b), scale_a), scale_b)
+    return step.cast(scaled if bias is None else step("add", scaled, bias))
+
+
+def _reduction(op: str, step: Step, x: fx.Node, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> str:
+    rank, result_type = value_of(x).dim(), step.dtype
+    dims = [dim] if isinstance(dim, int) else dim or range(rank)
+    step.reduced = tuple(sorted({each % rank for each in dims})) if rank else ()
+    named = {"dtype": result_type} if op in ("sum", "mean") else {}
+    step.on_rows = lambda rows: getattr(torch, op)(rows, -1, keepdim=True, **named).to(result_type)
+    if op in ("any", "all"):
+        if dim is not None and not isinstance(dim, int) and not dim:
+            raise Left("it reduces no axis")
+        return step.cast(step("amax" if op == "any" else "amin", step.cast(step.cast(x, torch.bool), torch.int32)))
+    if not named:
+        return step(op, x)
+    total = step(op, step.operand(x))
+    return total if result_type.is_floating_point or result_type == torch.int64 else step.cast(total)
+
+
+def _softmax(step: Step, x: fx.Node, dim: int, half_to_float: bool) -> str:
+    """It is one step, so that 16-bit values keep their type, whose exp is the quick one, and yet are not rounded."""
+    rank, dtype = value_of(x).dim(), step.dtype
+    step.reduced, step.on_rows = (dim % rank,) if rank else (), lambda rows: rows.softmax(-1, dtype)
+    scores = step.operand(x)
+    powers = step("exp", step("sub", scores, step("amax", scores)))
+    return step("mul", powers, step("reciprocal", step("sum", powers)))
+
+
+def _reducing(op: str) -> Callable[..., str]:
+    return lambda *arguments, **named: _reduction(op, *arguments, **named)
+
+
+def _constant(number: Any) -> Callable[..., str]:
+    return lambda step, *arguments, **options: step.converted(number)
 
 
 _SAME_NAME = """
@@ -191,46 +202,41 @@ RULES: dict[str, Callable[..., str]] = {
     "where": lambda step, mask, a, b: step("where", mask, step.operand(a), step.operand(b)),
     "masked_fill": lambda step, x, mask, value: step("where", mask, step.cast(step.checked(value)), x),
     "logical_xor": lambda step, a, b: step("ne", step("logical_not", a), step("logical_not", b)),
-    "clone": lambda step, x, memory_format=None: step("copy", x),
-    "_to_copy": lambda step, x, **options: step.cast(x),
-    "convert_element_type": lambda step, x, dtype: step.cast(x),
-    "scalar_tensor": lambda step, number, **options: step.cast(step.checked(number)),
-    "mm": lambda step, a, b: _product(step, a, b),
-    "bmm": lambda step, a, b: _product(step, a, b),
-    "addmm": lambda step, bias, a, b, *, beta=1, alpha=1: _only(alpha == beta == 1, _product(step, a, b, bias)),
+    "clone": lambda step, x, memory_format=None: step.converted(x),
+    "_to_copy": lambda step, x, **options: step.converted(x),
+    "convert_element_type": lambda step, x, dtype: step.converted(x),
+    "copy": lambda step, old, new, non_blocking=False: step.converted(new),
+    "scalar_tensor": lambda step, number, **options: step.converted(number),
+    **{name: lambda step, like, number, **options: step.converted(number) for name in ("full", "full_like", "fill")},
+    "new_full": lambda step, like, sizes, number, **options: step.converted(number),
+    **{name: _constant(0) for name in ("zeros", "zeros_like", "new_zeros")},
+    **{name: _constant(1) for name in ("ones", "ones_like", "new_ones")},
+    **{name: _reducing(name) for name in (*REDUCTIONS, "any", "all")},
+    "_softmax": _softmax,
+    "max": lambda step, x: _reduction("amax", step, x),
+    "min": lambda step, x: _reduction("amin", step, x),
+    **dict.fromkeys(("mm", "bmm", "_int_mm"), _product),
+    **dict.fromkeys(("addmm", "baddbmm"), _product_plus),
+    "_scaled_mm": _scaled_product,
     "masked_select": _select,
     "index": _index,
 }
+# For the ops of other libraries, which add their own.
+LIBRARY_RULES: dict[Any, Callable[..., str]] = {}
 
 
-def step_for(node: fx.Node) -> Step:
+def rule_for(node: fx.Node) -> Callable[..., str] | None:
+    is_pytorchs = node.target.namespace in ("aten", "prims") and not node.target._schema.is_mutable
+    return RULES.get(node.target.overloadpacket.__name__) if is_pytorchs else LIBRARY_RULES.get(node.target)
+
+
+def step_for(node: fx.Node, rule: Callable[..., str]) -> Step:
     """Raises Left."""
-    name = node.target.overloadpacket.__name__
-    if node.target.namespace not in ("aten", "prims") or name not in RULES:
-        raise Left("there is no rule for it" if is_pointwise_or_linear(node) else "it is of no family of ours")
-    result = value_of(node)
-    if not isinstance(result, torch.Tensor) or node.target._schema.is_mutable:
-        raise Left("it does not give one new tensor")
-    for tensor in (result, *map(value_of, node.all_input_nodes)):
-        if isinstance(tensor, torch.Tensor):
-            _check_tensor(tensor, result.device)
-    if node.kwargs.get("pin_memory"):
-        raise Left("it pins memory")
-    step = Step(node, node)
+    step = Step(node, value_of(node).dtype)
     try:
-        RULES[name](step, *node.args, **node.kwargs)
+        result = rule(step, *node.args, **node.kwargs)
     except (TypeError, AttributeError):
         raise Left(f"there is no rule for its {node.target._overloadname} form") from None
-    last = step.nodes.pop()
-    step.nodes.append(Node(last.op, last.inputs, step.result.name, last.dtype, last.count))
+    if step.is_widened:
+        step.cast(result)
     return step
-
-
-def _check_tensor(tensor: Any, device: Any) -> None:
-    if tensor.device != device:
-        raise Left("its tensors are on different devices")
-    if device.type not in ("cpu", "cuda"):
-        raise Left(f"its tensors are on {device.type}")
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg() or tensor._is_zerotensor():
-        raise Left("a tensor is not plain, dense storage")
-    type_name(tensor.dtype)
