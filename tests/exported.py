@@ -15,6 +15,12 @@ from wavesmith.targets import find_target
 
 DATA = Path(__file__).parent / "programs" / "data"
 NAMES = sorted(path.stem for path in DATA.glob("*.mlir"))
+# It keeps IREE's schedule.
+POOLING = """!y = tensor<2x64x4xf32>
+func.func @f(%x: tensor<2x66x4xf32>, %window: tensor<3xf32>, %start: !y) -> !y {
+  %y = linalg.pooling_nwc_max ins(%x, %window : tensor<2x66x4xf32>, tensor<3xf32>) outs(%start : !y) -> !y
+  return %y : !y
+}"""
 
 
 @functools.cache

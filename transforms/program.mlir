@@ -25,8 +25,8 @@ module attributes {transform.with_named_sequence} {
     %return = transform.util.lookup_nearest_symbol_from_self @return : !op
     transform.util.cast_and_call inline_call %return before %first : (!op, !op) -> ()
     transform.apply_patterns to %func { transform.apply_patterns.canonicalization } : !op
-    transform.apply_cse to %func : !op
-    transform.yield %func : !op
+    %done = transform.apply_registered_pass "cse" to %func : (!op) -> !op
+    transform.yield %done : !op
   }
 
   // A CPU's dispatch cannot return early. Its kernel gives empty tensors for the results, whose stores then go.

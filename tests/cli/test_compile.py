@@ -10,6 +10,7 @@ import pytest
 
 import wavesmith as ws
 from building import ROOT
+from exported import POOLING
 from wavesmith.cli import main
 
 ADD = ("compile", "--expr", "a + b", "--dtype", "f32", "-q")
@@ -144,6 +145,6 @@ def test_a_number_that_reaches_no_kernel_is_an_error(source, words, message, tmp
     Path("k.toml").write_text('[kernels.k]\nop = "linear"\ndtype = "f16"\nschedule = { split_k = 1 }')
     Path("own.toml").write_text('[kernels.k]\nexpr = "-x"\ndtype = "f32"\nschedule = { tile_m = 32 }')
     Path("s.toml").write_text("[elementwise]\nvector_bytes = 8")
-    Path("p.mlir").write_bytes((ROOT / "tests/programs/data/softmax_static.mlir").read_bytes())
+    Path("p.mlir").write_text(POOLING)
     assert main(["compile", source, "-q", "-t", "gfx942", "-o", "k.wsb", *words]) == 1
     assert message in capsys.readouterr().err and not Path("k.wsb").exists()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from exported import compiled, dispatches, from_text, runnable, verify, widest
+from exported import POOLING, compiled, dispatches, from_text, loaded, runnable, verify, widest
 
 SOFTMAX = """!rows = tensor<?x{width}xbf16>
 func.func @f(%x: !rows) -> !rows {{
@@ -17,11 +17,6 @@ func.func @f(%x: !x, %start: !y) -> !y {{
   %y = linalg.reduce {{ arith.{op} }} ins(%x : !x) outs(%start : !y) dimensions = {axes}
   return %y : !y
 }}"""
-WINDOWS = """!y = tensor<2x64x4xf32>
-func.func @f(%x: tensor<2x66x4xf32>, %window: tensor<3xf32>, %start: !y) -> !y {
-  %y = linalg.pooling_nwc_max ins(%x, %window : tensor<2x66x4xf32>, tensor<3xf32>) outs(%start : !y) -> !y
-  return %y : !y
-}"""
 
 
 def softmax_of(x):
@@ -61,10 +56,15 @@ def test_exported_norms(name):
 
 
 def test_pooling_keeps_irees_schedule_and_says_why():
-    ((dispatch, _),) = dispatches(from_text(WINDOWS, "gfx942"))
+    ((dispatch, _),) = dispatches(from_text(POOLING, "gfx942"))
     assert (dispatch.script, dispatch.reason) == ("", "it reduces over windows")
 
 
 def test_an_unsigned_type_of_stablehlo_stays_unsigned():
     (kernel,) = compiled("hlo").manifest.kernels
     assert (kernel.inputs[-1].dtype, kernel.outputs[-1].dtype) == ("u8", "u8") and verify(compiled("hlo"))
+
+
+def test_an_unsigned_result_of_the_torch_dialect_stays_unsigned_on_the_cpu():
+    _, result = loaded("u8", "cpu")(np.full((2, 300), 100, "u1"))
+    assert result.dtype == np.uint8

@@ -96,6 +96,8 @@ class Returned:
             dtype = DTYPES[kernel.outputs[number].dtype]
             if number not in self._places:
                 result = self._device.iree_device(self._operands).to_host(held[number])
+                if isinstance(result, np.ndarray):  # IREE may have forgotten that it is unsigned
+                    result = result.view(dtype.numpy)
                 if isinstance(result, np.ndarray) and adapter is not arrays.NUMPY:
                     view = arrays.view_of(result)
                     result, _on_host = (

@@ -13,6 +13,7 @@ from wavesmith.dtypes import DTYPES, DType
 
 LOAD, STORE = "iree_tensor_ext.dispatch.tensor.load", "iree_tensor_ext.dispatch.tensor.store"
 VIEW_LOAD, VIEW_STORE = "iree_codegen.load_from_buffer", "iree_codegen.store_to_buffer"
+MARK = "iree_codegen.ukernel.generic"  # in our payloads, it lists what the kernel that stands in is passed
 BY_MLIR_NAME = {dtype.mlir: dtype for dtype in reversed(DTYPES.values())}
 
 
@@ -230,3 +231,31 @@ class ViewPrologue(Prologue):
         )
         dtype, start = BY_MLIR_NAME[element_of(view)], self.block.number(0)
         return Window(self.scalar(view), dtype, start, tuple(sizes), tuple(strides), False, False, 1, view.type.rank)
+
+
+class MarkedPrologue(Prologue):
+    """For a payload that views flat memory, and whose kernel is passed the operands of its `mark`."""
+
+    def __init__(self, mark: ir.Operation, index_type: str = "index", names: Sequence[str] = ()) -> None:
+        super().__init__()
+        self.block = Block(index_type=index_type)
+        names = names or [f"%argument{n}" for n in range(len(mark.operands))]
+        self.arguments = [Value(name, str(each.type)) for name, each in zip(names, mark.operands, strict=True)]
+        for each, argument in zip(mark.operands, self.arguments, strict=True):
+            self._scalars[each] = self.block.cast(argument, index_type) if argument.type == "index" else argument
+
+    def _copy(self, op: Any, value: Any) -> Value:
+        if op.name == "arith.index_cast" and str(op.operands[0].type) == self.block.index_type:
+            return self.scalar(op.operands[0])
+        if op.name == "arith.muli" and str(value.type) == "index":
+            return self.block.multiply(*map(self.scalar, op.operands))
+        return super()._copy(op, value)
+
+    def _window(self, transfer: Any) -> Window:
+        view = transfer.operands[0 if transfer.results else 1].owner
+        (memory,), *dynamic = ir.segments(view)
+        static = [view.attributes[f"static_{each}"] for each in ("offsets", "sizes", "strides")]
+        (offset,), sizes, strides = map(self.mixed, static, dynamic)
+        is_dense = strides == [self.block.product(sizes[:axis:-1]) for axis in range(len(sizes))]
+        dtype = BY_MLIR_NAME[element_of(memory)]
+        return Window(self.scalar(memory), dtype, offset, tuple(sizes), tuple(strides), is_dense, False, 1)

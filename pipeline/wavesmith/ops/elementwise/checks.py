@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from wavesmith.bundle.conventions.broadcast import Way
-from wavesmith.codegen.expression.agreement import disagreements
 from wavesmith.codegen.expression.nodes import Weight
-from wavesmith.codegen.expression.reference import Array, evaluate
+from wavesmith.codegen.expression.reference import Array
 from wavesmith.dtypes import DType
-from wavesmith.ops.checking import SCALARS, Mismatch, Trial, random_array
+from wavesmith.ops.checking import SCALARS, Mismatch, Trial, random_array, require_agreement
 from wavesmith.ops.elementwise.spec import Spec, spec_from
 from wavesmith.ops.elementwise.variants import declared_short_rows
 
@@ -114,10 +113,4 @@ def compare(spec: Spec, inputs: dict[str, Any], results: Any) -> None:
     for number, (node, result) in enumerate(
         zip(spec.results, results if isinstance(results, tuple) else (results,), strict=True)
     ):
-        if (wrong := disagreements(node, inputs, result)).any():
-            first = tuple(map(int, np.argwhere(wrong)[0]))
-            expected = np.broadcast_to(evaluate(node, inputs), result.shape)[first]
-            raise Mismatch(
-                f"result {number} is wrong in {wrong.sum()} of {wrong.size} elements;"
-                f" at {list(first)} it is {result[first]}, not {expected}"
-            )
+        require_agreement(f"result {number}", node, inputs, result)

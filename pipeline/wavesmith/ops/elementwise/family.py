@@ -1,6 +1,5 @@
 """The elementwise family: which variants a kernel has, and how each is written."""
 
-import ast
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +22,7 @@ from wavesmith.ops.elementwise.schedule import Schedule, schedule_for
 from wavesmith.ops.elementwise.spec import Definition, Spec, spec_from
 from wavesmith.ops.elementwise.tiles import Tile
 from wavesmith.ops.elementwise.variants import AS_ROWS, best_variant, bundled_variants, recorded_views, variant_name
+from wavesmith.ops.inputs import with_casts
 from wavesmith.runtime.folds import Piece
 from wavesmith.schedules import Overrides, Script, shipped_script
 from wavesmith.targets import Target
@@ -99,13 +99,8 @@ class Elementwise(Family[Spec, Design]):
             seen = {each for spec in specs if replace(spec, views=()) == plain for each in spec.views}
             views = tuple(each for each in sorted(seen) if each != (1, ("stream",) * len(each[1])))
             entry = replace(plain, views=views).definition()
-            if plain.stored_as:  # a kernel list has no out=, so its types become casts
-                tree = ast.parse(plain.expression.text, mode="eval").body
-                texts = map(ast.unparse, tree.elts if isinstance(tree, ast.Tuple) else [tree])
-                results = zip(texts, replace(plain, stored_as=()).results, plain.stored_as, strict=True)
-                entry["expr"] = ", ".join(
-                    text if node.dtype is to else f"cast({text}, '{to}')" for text, node, to in results
-                )
+            if plain.stored_as:
+                entry["expr"] = with_casts(entry["expr"], replace(plain, stored_as=()).results, plain.stored_as)
             yield entry
 
 

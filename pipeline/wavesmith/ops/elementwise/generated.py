@@ -1,15 +1,13 @@
 """An elementwise dispatch whose kernel is generated from its linalg: its numbers, and what its code must show."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from wavesmith.codegen.lanes import Block, Value
-from wavesmith.compiler import ir
 from wavesmith.compiler.build import Spills
 from wavesmith.compiler.dispatches.replay import Replay
-from wavesmith.compiler.dispatches.source import BY_MLIR_NAME, VIEW_LOAD, Dispatch, Prologue, Window
+from wavesmith.compiler.dispatches.source import MARK, VIEW_LOAD, Dispatch, MarkedPrologue, Prologue
 from wavesmith.isa.summary import CodeSummary
 from wavesmith.ops.elementwise.rows import Cut, RowsKernel
 from wavesmith.ops.elementwise.schedule import Schedule
@@ -94,39 +92,11 @@ class VariantRows(Rows):
         return len(self._kernel.accesses) == 1
 
     @cached_property
-    def _prologue(self) -> "_ViewsPrologue":
-        return _ViewsPrologue(self.dispatch)
+    def _prologue(self) -> MarkedPrologue:
+        return MarkedPrologue(next(op for op in self.dispatch.ops if op.name == MARK), "i32")
 
     @cached_property
     def _blank(self) -> Replay:
         loads = [op for op in self.dispatch.ops if op.name == VIEW_LOAD and "reused" in op.attributes]
         reused = [self._prologue.window(op).memory for op in loads]
         return self._replay(self._prologue, reused=reused, is_aligned=self.target.needs_aligned_vectors)
-
-
-class _ViewsPrologue(Prologue):
-    """The kernel is given what the payload lists, and works its offsets out in 32 bits."""
-
-    def __init__(self, dispatch: Dispatch) -> None:
-        super().__init__()
-        self.block = Block(index_type="i32")
-        (listed,) = (op.operands for op in dispatch.ops if op.name == "iree_codegen.ukernel.generic")
-        self.arguments = [Value(f"%argument{n}", str(each.type)) for n, each in enumerate(listed)]
-        for each, argument in zip(listed, self.arguments, strict=True):
-            self._scalars[each] = self.block.cast(argument, "i32") if argument.type == "index" else argument
-
-    def _copy(self, op: Any, value: Any) -> Value:
-        if op.name == "arith.index_cast":
-            return self.scalar(op.operands[0])
-        if op.name == "arith.muli" and str(value.type) == "index":
-            return self.block.multiply(*map(self.scalar, op.operands))
-        return super()._copy(op, value)
-
-    def _window(self, transfer: Any) -> Window:
-        view = transfer.operands[-1].owner
-        (memory,), *dynamic = ir.segments(view)
-        static: Sequence[Any] = [view.attributes[f"static_{each}"] for each in ("offsets", "sizes", "strides")]
-        (offset,), sizes, strides = map(self.mixed, static, dynamic)
-        is_dense = strides == [self.block.product(sizes[:axis:-1]) for axis in range(len(sizes))]
-        dtype = BY_MLIR_NAME[ir.element_of(memory)]
-        return Window(self.scalar(memory), dtype, offset, tuple(sizes), tuple(strides), is_dense, False, 1)

@@ -16,37 +16,12 @@ from wavesmith.codegen.values import Value
 from wavesmith.compiler import ir
 from wavesmith.compiler.build import Spills
 from wavesmith.compiler.dispatches.rows import Axis, RowReader
-from wavesmith.compiler.dispatches.source import BY_MLIR_NAME, VIEW_STORE, LeftToIree, Prologue, Window
+from wavesmith.compiler.dispatches.source import VIEW_STORE, LeftToIree, MarkedPrologue
 from wavesmith.errors import CompileError
 from wavesmith.isa.summary import CodeSummary
 from wavesmith.ops.rowwise.payload import Part
 from wavesmith.ops.rowwise.schedule import Schedule
 from wavesmith.targets import Target
-
-
-class _Given(Prologue):
-    """The kernel is passed what the payload marked."""
-
-    def __init__(self, mark: ir.Operation, names: Sequence[str]) -> None:
-        super().__init__()
-        self.arguments = [lanes.Value(name, str(each.type)) for name, each in zip(names, mark.operands, strict=True)]
-        self._scalars |= dict(zip(mark.operands, self.arguments, strict=True))
-
-    def _window(self, transfer: Any) -> Window:
-        view = transfer.operands[0 if transfer.results else 1]
-        (memory,), *dynamic = ir.segments(view.owner)
-        static = (view.owner.attributes[f"static_{each}"] for each in ("offsets", "sizes", "strides"))
-        (offset,), sizes, strides = map(self.mixed, static, dynamic)
-        return Window(
-            self.scalar(memory),
-            BY_MLIR_NAME[ir.element_of(view)],
-            offset,
-            tuple(sizes),
-            tuple(strides),
-            False,
-            False,
-            1,
-        )
 
 
 class Reading:
@@ -59,7 +34,7 @@ class Reading:
         arrays = [
             f"%{each.name}_memory" for side in ("inputs", "outputs") for part in parts for each in getattr(part, side)
         ]
-        self.prologue = _Given(mark, arrays + [name for part in parts for name, _ in part.words])
+        self.prologue = MarkedPrologue(mark, "index", arrays + [name for part in parts for name, _ in part.words])
         writes = iter(
             op for op in ops if op.name == VIEW_STORE or any(each.name == "memref.store" for each in ir.children(op))
         )
