@@ -52,6 +52,18 @@ def test_exp_of_f32_is_within_four_ulp(place):
     torch.testing.assert_close(place.run(ws.rowwise("exp(x)"), x), x.double().exp().float(), rtol=2**-21, atol=2**-148)
 
 
+def test_a_division_by_one_value_a_row_is_exact(place):
+    special = torch.tensor([0, -0.0, math.inf, -math.inf, math.nan, 1e-44, 3e38, -1e-30, 1e30, 3])
+    values = torch.cat([special, torch.randn(502) * 10.0 ** torch.randint(-15, 15, (502,))])
+    found, exact = (
+        place.run(ws.rowwise("x / y"), values.expand(512, 512).contiguous(), values[:, None]),
+        values / values[:, None],
+    )
+    torch.testing.assert_close(found, exact, rtol=2**-23, atol=2**-149, equal_nan=True)
+    assert torch.equal(found[10:, 10:], exact[10:, 10:])
+    assert torch.equal(found.nan_to_num().signbit(), exact.nan_to_num().signbit())
+
+
 def test_sixteen_bit_sums_are_wider_inside(place):
     ones = torch.ones(2, 60_000, dtype=torch.float16)
     assert place.run(ws.sum, ones, 1).tolist() == [60_000] * 2

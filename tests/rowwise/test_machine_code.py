@@ -50,12 +50,12 @@ def test_the_bulk_of_a_row_moves_sixteen_bytes_at_a_time(target, op, width):
 
 def test_a_number_in_the_chips_file_changes_the_code():
     usual = TARGETS["gfx942"]
-    own = {**usual.files["gfx942"], "rowwise": {"nontemporal_loads": False, "vector_bytes": 8, "threads": 512}}
+    own = {**usual.files["gfx942"], "rowwise": {"nontemporal_loads": False, "vector_bytes": 8, "threads": 1024}}
     before, after = (
         code_for(each, "softmax", 4096)
         for each in (usual, dataclasses.replace(usual, files={**usual.files, "gfx942": own}))
     )
-    assert (before.threads, before.loads[0].width, before.loads[0].nontemporal) == (256, 16, True)
+    assert (before.threads, before.loads[0].width, before.loads[0].nontemporal) == (128, 16, True)
     assert (after.threads, after.loads[0].width, after.loads[0].nontemporal) == (512, 8, False)
 
 

@@ -13,7 +13,7 @@ from wavesmith.bundle.scalars import Passed
 
 PARTIAL_BYTES = 8  # of scratch, for each value that a part of a row leaves
 _MOST_TRIPS = 1024  # of one thread's loop; a longer chain of f32 sums loses digits
-SHORT_TRIPS = 4  # a row of so few is not worth more launches
+SHORT_TRIPS, _SHORT_ROW = 4, 2**15  # a row within both is not worth more launches
 _MOST_PARTS = 4096  # each part reads what all the others left
 
 
@@ -192,7 +192,7 @@ class RowViews(Struct, frozen=True, tag="rows"):
                 "width >= shortest and width <= longest", width=width, shortest=sharing.shortest, longest=longest
             )
         if sharing.strategy == "loop" and self.groups_per_unit:
-            short = longest // _MOST_TRIPS * SHORT_TRIPS
+            short = min(longest // _MOST_TRIPS * SHORT_TRIPS, _SHORT_ROW)
             yield formula(
                 "groups >= units * each or width <= short",
                 groups=groups,

@@ -303,6 +303,9 @@ class _Row:
 
         return map(values_of, slots)
 
+    def _divides_slowly(self, division: Term) -> bool:
+        return self.code.target.driver != "cpu" and division.type == "f32" and "afn" not in division.detail[1]
+
     def _at(self, term: Term, slot: _Slot | None) -> Value:
         return self._known[term] if slot is None else slot.known.get(term) or slot.vectors.of(self._known[term])
 
@@ -322,6 +325,8 @@ class _Row:
             first = widen(slot.column) + self._start if slot else widen(self.indices[term.detail])
             counts = term.detail == (len(self.indices) - 1 if self.sharing.across else COLUMN)
             return (vectors.counting_from(first) if counts else vectors.of(first)).to("index_cast", "index")
+        if slot and term.is_op("arith.divf") and not term.args[1].is_wide and self._divides_slowly(term):
+            return vectors.divided(self._at(term.args[0], slot), self._known[term.args[1]])
         return vectors.copy(term.detail, [self._at(arg, slot) for arg in term.args], term.type)
 
 

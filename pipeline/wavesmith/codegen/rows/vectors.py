@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from wavesmith.codegen.emitter import Emitter, names, vector_of
 from wavesmith.codegen.expression.exponentials import LN2, LOG2_E
 from wavesmith.codegen.expression.lowering import math_op
-from wavesmith.codegen.values import Body, Value, fma, where
+from wavesmith.codegen.values import Body, Value, copysign, fma, is_nan, where
 
 _LN2_HIGH = 0.693147182464599609375  # the nearest f32
 Combine = Callable[[Value, Value], Value]
@@ -67,6 +67,15 @@ class Vectors(Body):
             return self.emit(f"llvm.fptrunc {first.name} : {first.spelled} to {self.spell('bf16')}", "bf16")
         types = f"({', '.join(each.spelled for each in operands)}) -> {self.spell(result_type)}"
         return self.emit(f'"{name}"({names(operands)}) {{{attributes}}} : {types}', result_type)
+
+    def divided(self, x: Value, by: Value) -> Value:
+        """By an f32 that many elements share. One step on the remainder makes a product with its reciprocal exact."""
+        scale = where(abs(by) < 2.0**-64, 2.0**64, where(abs(by) > 2.0**64, 2.0**-64, by.like(1)))
+        size = abs(by) * scale  # whose reciprocal is a normal number
+        x, size, reciprocal = x * self.of(copysign(scale, by)), self.of(size), self.of(1 / size)
+        near = x * reciprocal
+        exact = fma(-fma(near, size, -x), reciprocal, near)
+        return where(is_nan(exact), near, exact)
 
     def _corrected_exp(self, x: Value) -> Value:
         """The hardware's exp2, times what rounding its argument lost. It flushes, so a small result is scaled."""

@@ -178,7 +178,10 @@ def schedule_reduction(dispatch: Dispatch, work: Work, target: Target, schedule:
             for team in (target.wave_size // 4, target.wave_size, schedule.threads)
         ]
         held = [schedule.in_registers(target, each, run, 2) for each in longest]
-        sharings = [*filter(None, held), schedule.looping(run, loaded, schedule.threads)]
+        sharings = [
+            *(structs.replace(each, threads=schedule.threads) for each in held if each),
+            schedule.looping(run, loaded, schedule.threads),
+        ]
     else:
         sharings = [
             schedule.in_registers(target, width, run, count) or schedule.looping(run, loaded, power_above(width // run))

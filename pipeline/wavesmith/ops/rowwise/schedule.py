@@ -63,9 +63,11 @@ class Schedule:
         vectors = -(-needed // team)
         if not 0 < width <= self.registers_up_to or vectors * run > _HELD_ELEMENTS:
             return None
-        return Sharing(
-            "registers", max(team, self.threads), team, run, vectors if vectors < 4 else power_above(vectors)
+        # Several barriers hold up every row of a workgroup, so then it has fewer.
+        threads = (
+            max(target.wave_size, self.threads // 2) if reductions > 1 and team >= target.wave_size else self.threads
         )
+        return Sharing("registers", max(team, threads), team, run, vectors if vectors < 4 else power_above(vectors))
 
     def looping(self, run: int, loaded_bytes: int, team: int) -> Sharing:
         """`loaded_bytes` is for one column."""
