@@ -8,6 +8,7 @@ import wavesmith as ws
 from hosting import compiled, fill_cache, fresh_dynamo, obtained_count, small_integers, torch_device  # noqa: F401
 from wavesmith.provider import Provider
 from wavesmith.pytorch import report
+from wavesmith.pytorch.launches import Launch
 
 
 def check(function, place, *inputs, **settings):
@@ -167,6 +168,19 @@ def test_views_mutations_and_empty_tensors(real_place):
     torch.testing.assert_close(compiled(update, real_place)(x, y), update(original, y))
     assert torch.equal(x, original) and report().ours == 3
     assert report().left == {("aten.mul.Tensor", "it has no elements"): 1}
+
+
+def test_a_new_integer_needs_no_new_binding(place, monkeypatch):
+    def positions(x, y, start):
+        return x + start, y * start
+
+    bound, bind, counts = [], Launch.bind, set()
+    monkeypatch.setattr(Launch, "bind", lambda *given: bound.append(given) or bind(*given))
+    function, x = compiled(positions, place, dynamic=True), place.put(torch.arange(48))
+    for start in (5, 7, 1000):
+        torch.testing.assert_close(function(x, x[:32] * 2, start), positions(x, x[:32] * 2, start))
+        counts.add(len(bound))
+    assert report().graphs == len(counts) == 1 and bound
 
 
 def test_python_floats_may_change(real_place):

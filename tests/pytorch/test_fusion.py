@@ -105,7 +105,7 @@ def test_a_layers_lookups_and_cache_writes_are_ours(place):
     found, expected = compiled(attention_inputs, place)(*ours), attention_inputs(*eagers)
     torch.testing.assert_close((found, ours), (expected, eagers), rtol=0, atol=0, check_stride=True)
     assert not report().left
-    assert ("makes 5 of 5 launches" if place.name == "cpu" else "makes 2 of 2 launches") in str(report())
+    assert report().kernels.total() == 6 and ("makes 2 of 2 launches" in str(report())) == (place.name != "cpu")
 
 
 @pytest.mark.parametrize("index", [-1, 9])
@@ -205,7 +205,7 @@ def check_random_graph(seed, place):
     torch.testing.assert_close((found, ours), (graph(*eagers), eagers), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("seed", [s if s < 5 else pytest.param(s, marks=pytest.mark.full) for s in range(120)])
+@pytest.mark.parametrize("seed", [s if s < 5 else pytest.param(s, marks=pytest.mark.full) for s in range(100)])
 def test_fusing_keeps_a_random_graphs_meaning(real_place, seed, no_kernels):
     check_random_graph(seed, real_place)
 

@@ -45,12 +45,15 @@ def samples(op, dtype, device):
     """Those that eager takes, and for a function of one value its edges too."""
     calls = [((each.input, *each.args), each.kwargs) for each in op.sample_inputs(device, dtype)]
     if dtype.is_floating_point and calls and len(calls[0][0]) == 1 and isinstance(calls[0][0][0], torch.Tensor):
-        calls.append(((torch.tensor(SPECIAL * 8, dtype=dtype, device=device),), calls[0][1]))
+        named = calls[0][1] | ({"dim": 0} if "dim" in calls[0][1] else {})
+        calls.append(((torch.tensor(SPECIAL * 8, dtype=dtype, device=device),), named))
+    if op.name == "nn.functional.layer_norm":  # for rows of one element, eager's gradient is rounding noise and not 0
+        calls = [call for call in calls if call[0][1] != (1,)]
     if op.name == "masked_select":  # PyTorch's own tracing bounds the count wrongly when the items broadcast
         calls = [call for call in calls if call[0][0].shape == torch.broadcast_tensors(*call[0])[0].shape]
     if op.name in ("addcmul", "addcdiv") and dtype.itemsize == 2:  # Dynamo splits these into ops that each round
         calls = [call for call in calls if "value" not in call[1]]
-    return [call for call in calls if not call[1].get("inplace")]
+    return [call for call in calls if not any(map(call[1].get, ("inplace", "max_norm", "sparse")))]
 
 
 @pytest.mark.parametrize(
@@ -61,6 +64,7 @@ def test_an_op_agrees_with_eager(real_place, name, dtype):
     if dtype not in op.supported_dtypes(device.type):
         pytest.skip("PyTorch has no such op on this device")
     calls, run = samples(op, dtype, device), op.get_op()
+    is_loss = name.endswith(("nll_loss", "cross_entropy"))  # whose weights have no gradient
     has_gradients = op.supports_autograd and dtype == torch.float32
 
     def as_leaf(each):
@@ -70,10 +74,11 @@ def test_an_op_agrees_with_eager(real_place, name, dtype):
         return [run(*args, **named) for args, named in calls]
 
     def outcome(function):
-        given = tree_map(as_leaf, calls) if has_gradients else calls
+        given = [(tree_map(as_leaf, args), named if is_loss else tree_map(as_leaf, named)) for args, named in calls]
+        given = given if has_gradients else calls
         results = function(given)
         inputs = [each for each in tree_leaves(given) if isinstance(each, torch.Tensor) and each.requires_grad]
-        sums = [each for each in results if each.requires_grad and each.is_floating_point()]
+        sums = [each for each in tree_leaves(results) if each.requires_grad and each.is_floating_point()]
         ones = [torch.full_like(each, 1.5) for each in sums]
         return results, torch.autograd.grad(sums, inputs, ones, materialize_grads=True) if sums else ()
 

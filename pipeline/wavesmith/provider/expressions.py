@@ -20,6 +20,7 @@ _INFIX = {
 _PREFIX = {"neg": "-", "bitwise_not": "~", "logical_not": "not "}
 # Each has code of its own that beats the general power, so it is written into the kernel.
 FIXED_EXPONENTS = (0, 1, 2, 3, 0.5, -0.5, -1)
+Origin = tuple[str, int]  # of a number: the node that has it, and its position among that node's inputs
 _ON_ROWS = {**dict.fromkeys((*REDUCTIONS, "position"), 1), "take": 2, "put": 2}  # by their numbers of inputs
 
 
@@ -72,13 +73,9 @@ class Writer:
         self._narrow = _maybe_narrow(graph)
         self.arrays: dict[str, str] = {}  # the graph's name for each
         self.scalars: dict[str, Number] = {}
+        self.origins: dict[str, Origin] = {}  # of each scalar
 
-    def text(self, value: str | Number) -> str:
-        if not isinstance(value, str) or value in NAMED_NUMBERS:
-            number = NAMED_NUMBERS[value] if isinstance(value, str) else value
-            self.scalars[name := f"s{len(self.scalars)}"] = number
-            self.inputs.append(Input.given(name, number))
-            return name
+    def text(self, value: str) -> str:
         if value in self._texts:
             return self._texts[value]
         if value not in self._nodes:
@@ -94,17 +91,25 @@ class Writer:
         self.inputs.append(Input.given(name, self._graph.inputs[value].view(0, HOST)))
         return name
 
-    def _operand(self, value: str | Number, is_cast: bool = False) -> str:
+    def _operand(self, user: Node, position: int) -> str:
         """A value that is cast, or that is also an output, is first rounded to its own type."""
-        text, node = self.text(value), self._nodes.get(str(value))
+        value, is_cast = user.inputs[position], user.op == "cast"
+        if not isinstance(value, str) or value in NAMED_NUMBERS:
+            number = NAMED_NUMBERS[value] if isinstance(value, str) else value
+            self.scalars[name := f"s{len(self.scalars)}"] = number
+            self.origins[name] = user.output, position
+            self.inputs.append(Input.given(name, number))
+            return name
+        text, node = self.text(value), self._nodes.get(value)
         may_have_more_digits = value in self._narrow and node and node.op not in ("cast", "stored", "take")
         return f"stored({text})" if may_have_more_digits and (is_cast or value in self._graph.outputs) else text
 
     def _apply(self, node: Node) -> str:
         if node.op == "cast":
-            return f"cast({self._operand(node.inputs[0], is_cast=True)}, '{find_dtype(node.dtype)}')"
+            return f"cast({self._operand(node, 0)}, '{find_dtype(node.dtype)}')"
         if node.op == "pow" and node.inputs[1] in FIXED_EXPONENTS:
-            return f"pow({self._operand(node.inputs[0])}, {node.inputs[1]!r})"
+            return f"pow({self._operand(node, 0)}, {node.inputs[1]!r})"
+        operands = [self._operand(node, position) for position in range(len(node.inputs))]
         if node.op in _ON_ROWS:
-            return f"{node.op}({', '.join(map(self._operand, node.inputs))})"
-        return str(_form(node.op, len(node.inputs))).format(*map(self._operand, node.inputs))
+            return f"{node.op}({', '.join(operands)})"
+        return str(_form(node.op, len(node.inputs))).format(*operands)

@@ -20,7 +20,7 @@ from wavesmith.ops.quantize import spec as quantization
 from wavesmith.ops.quantized_linear import spec as quantized_linear
 from wavesmith.ops.rowwise import spec as rowwise
 from wavesmith.ops.select import spec as select_spec
-from wavesmith.provider.expressions import Writer, is_on_rows, is_pointwise
+from wavesmith.provider.expressions import Origin, Writer, is_on_rows, is_pointwise
 from wavesmith.provider.graph import REDUCTIONS, Graph, Node, Shape, shapes_of
 from wavesmith.runtime.arrays import Borrowed
 from wavesmith.runtime.binding import Given
@@ -42,6 +42,7 @@ Arrays = Mapping[str, Borrowed]
 class Kernel:
     description: str
     call: Callable[[Arrays, Holding], object]
+    origins: Mapping[str, Origin]  # by the name of each scalar parameter
     in_place: bool = False  # whether the output may be an input, element for element
     max_rank: int = 64  # a product has no limit of its own
 
@@ -81,7 +82,13 @@ def _pointwise(graph: Graph, shapes: Mapping[str, Shape]) -> Kernel:
     text = ", ".join(map(writer.text, graph.outputs))
     spec = Spec(parse(text), tuple(writer.inputs))
     _check_types(graph, dict(zip(graph.outputs, (node.dtype for node in spec.results), strict=True)))
-    return Kernel(text, partial(_call_on, _elementwise, text, graph, writer), len(graph.outputs) == 1, spec.max_rank)
+    return Kernel(
+        text,
+        partial(_call_on, _elementwise, text, graph, writer),
+        writer.origins,
+        len(graph.outputs) == 1,
+        spec.max_rank,
+    )
 
 
 def _rows(graph: Graph, shapes: Mapping[str, Shape]) -> Kernel:
@@ -100,7 +107,7 @@ def _rows(graph: Graph, shapes: Mapping[str, Shape]) -> Kernel:
     for name, is_per_row in zip(graph.outputs, spec.is_per_row, strict=True):
         if shapes[name] != (shape := (*whole[:-1], 1) if is_per_row else whole):
             raise SpecError(f"{name} has shape {shapes[name]}, but one kernel would give it the shape {shape}")
-    return Kernel(text, partial(_call_on, _rowwise, text, graph, writer), max_rank=spec.max_rank + 1)
+    return Kernel(text, partial(_call_on, _rowwise, text, graph, writer), writer.origins, max_rank=spec.max_rank + 1)
 
 
 def _check_lookups(graph: Graph, shapes: Mapping[str, Shape]) -> None:
@@ -137,6 +144,7 @@ class _Epilogue:
         given: dict[str, Given] = {name: graph.inputs[source].view(0, HOST) for name, source in writer.arrays.items()}
         operands = [gemm.Operand.given(name, each, frame, False) for name, each in (given | writer.scalars).items()]
         self.spec = gemm.EpilogueSpec(tuple(operands), text=text)
+        self.origins = writer.origins
         self.description = node.op if text == "product" else f"{node.op}, then {text}"
 
     def options(self, arrays: Arrays) -> dict[str, Any]:
@@ -158,7 +166,7 @@ def _matmul(graph: Graph, node: Node, shapes: Mapping[str, Shape], target: Targe
     def call(arrays: Arrays, device: Holding) -> object:
         return ws.matmul(*(arrays[name] for name in node.sources), **epilogue.options(arrays), device=device)
 
-    return Kernel(epilogue.description, call)
+    return Kernel(epilogue.description, call, epilogue.origins)
 
 
 def _quantized_linear(graph: Graph, node: Node, shapes: Mapping[str, Shape]) -> Kernel:
@@ -176,7 +184,7 @@ def _quantized_linear(graph: Graph, node: Node, shapes: Mapping[str, Shape]) -> 
         weight = ws.Quantized(node.format, node.block_size, shape, x.dtype.name, *held)
         return ws.linear(rows, weight, **epilogue.options(arrays), device=device)
 
-    return Kernel(epilogue.description, call)
+    return Kernel(epilogue.description, call, epilogue.origins)
 
 
 def _select(graph: Graph, node: Node, shapes: Mapping[str, Shape]) -> Kernel:
@@ -201,7 +209,7 @@ def _select(graph: Graph, node: Node, shapes: Mapping[str, Shape]) -> Kernel:
         outputs = {"out": arrays[node.output], "count": arrays[node.count]}
         return ws.select(arrays[items], text, **_operands(writer, arrays), **outputs, device=device)
 
-    return Kernel(f"select where {text}", call, max_rank=spec.max_rank)
+    return Kernel(f"select where {text}", call, writer.origins, max_rank=spec.max_rank)
 
 
 def _operands(writer: Writer, arrays: Mapping[str, Any]) -> dict[str, Any]:

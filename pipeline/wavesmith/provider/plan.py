@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from wavesmith.bundle.formula import ALIGNMENT
 from wavesmith.errors import ArgumentError, DeviceError
 from wavesmith.ops.rowwise.together import together
+from wavesmith.provider.expressions import Origin
 from wavesmith.provider.graph import Graph
 from wavesmith.provider.kernels import Kernel
 from wavesmith.runtime.arrays import Borrowed, stream_handle
@@ -91,12 +92,18 @@ class Plan:
         slots = [addresses[buffer] + shift for buffer, shift in replay.places]
         replay.call.launch(slots, replay.arguments, 0 if stream is None else stream_handle(stream))
 
-    def write(self, code: Code, buffers: Mapping[str, str], workspace: str) -> None:
+    def write(self, code: Code, buffers: Mapping[str, str], workspace: str, numbers: Mapping[Origin, str]) -> None:
         """Write an execution into a host's function, on the stream in `handle`. It checks only indices.
 
-        The expressions give addresses, which must all be multiples of `ALIGNMENT`.
+        The expressions give addresses, which must all be multiples of `ALIGNMENT`. Those in `numbers` replace some of
+        the graph's numbers, other than exponents, with others of the same kind.
         """
-        _write(code, self._aligned.call.launch, self._slots(code, buffers, workspace), self._aligned.arguments)
+        _write(code, self._aligned.call.launch, self._slots(code, buffers, workspace), self._arguments(code, numbers))
+
+    def _arguments(self, code: Code, numbers: Mapping[Origin, str]) -> list[str]:
+        given = {name: numbers.get(origin) for name, origin in self._kernel.origins.items()}
+        pairs = zip(self._aligned.call.bound.names, self._aligned.arguments, strict=True)
+        return [given.get(name) or code.named(value) for name, value in pairs]
 
     def _slots(self, code: Code, buffers: Mapping[str, str], workspace: str) -> list[str]:
         starts = [*((buffers[name], at) for name, at in zip(self._names, self._offsets, strict=True)), (workspace, 0)]
@@ -154,14 +161,17 @@ class SharedPlan:
         launch = together([plan._aligned.call for plan in plans])
         return SharedPlan(plans, launch) if launch else None
 
-    def write(self, code: Code, buffers: Sequence[Mapping[str, str]]) -> None:
-        """As `Plan.write`, with the buffers of each plan."""
+    def write(self, code: Code, buffers: Sequence[Mapping[str, str]], numbers: Sequence[Mapping[Origin, str]]) -> None:
+        """As `Plan.write`, with the buffers and the numbers of each plan."""
         slots = [slot for plan, own in zip(self._plans, buffers, strict=True) for slot in plan._slots(code, own, "0")]
-        _write(code, self._launch, slots, [each for plan in self._plans for each in plan._aligned.arguments])
+        arguments = [
+            each for plan, own in zip(self._plans, numbers, strict=True) for each in plan._arguments(code, own)
+        ]
+        _write(code, self._launch, slots, arguments)
 
 
-def _write(code: Code, launch: Run, slots: Sequence[str], arguments: Sequence[Any]) -> None:
+def _write(code: Code, launch: Run, slots: Sequence[str], arguments: Sequence[str]) -> None:
     if isinstance(launch, Steps):
-        launch.write(code, slots, code.named(arguments))
+        launch.write(code, slots, as_tuple(arguments))
     else:
-        code.add(f"{code.named(launch)}({as_tuple(slots)}, {code.named(arguments)}, handle)")
+        code.add(f"{code.named(launch)}({as_tuple(slots)}, {as_tuple(arguments)}, handle)")

@@ -9,12 +9,13 @@ import torch
 from wavesmith.errors import CompileError, DeviceError
 from wavesmith.jit import recording
 from wavesmith.provider import Graph, Provider
+from wavesmith.provider.expressions import Origin
 from wavesmith.pytorch.buffers import Buffer
 from wavesmith.pytorch.fallback import run_in_eager
 from wavesmith.pytorch.kernels import Kernel
 from wavesmith.pytorch.sizes import evaluated
 from wavesmith.pytorch.templates import Template
-from wavesmith.runtime.arrays import require_storage
+from wavesmith.runtime.arrays import kind_of, require_storage
 from wavesmith.runtime.code import Code
 
 _REMEMBERED = 1024  # bindings, for each launch
@@ -24,10 +25,14 @@ class Unserved(Exception):
     """A product's kernel cannot run this call. Nothing has been launched."""
 
 
+def _numbers_of(template: Template) -> dict[Origin, str]:
+    return {origin: f"t{position}" for origin, position in template.open_numbers.items()}
+
+
 class Launch:
     """One kernel, or several that may share a launch. New sizes need a new binding, but no new code.
 
-    A key holds the value of each symbol, the misalignment of each of `unaligned`, and then each number as text.
+    A key holds the value of each symbol, the misalignment of each of `unaligned`, and then the kind of each number.
     """
 
     def __init__(
@@ -48,6 +53,15 @@ class Launch:
         self.why_left = [""] * len(kernels)
         self.is_shared = False
 
+    def kind_for(self, position: int) -> Callable[[Any], Hashable]:
+        """Its function gives equal values for the numbers that one binding serves."""
+        if any(
+            node.op == "pow" and node.inputs[1] == f"n{position}" for each in self._templates for node in each.nodes
+        ):
+            return repr  # some exponents have code of their own
+        ranges = {allowed: None for each in self._templates for n, allowed in each.ranges if n == position}
+        return lambda number: (kind_of(number), *[allowed.holds(number) for allowed in ranges])
+
     def bind(self, key: tuple[Any, ...], *numbers: Any) -> Callable[..., None]:
         """The function takes the arguments."""
         size = partial(evaluated, symbols=dict(zip(self.symbols, key, strict=False)))
@@ -58,7 +72,7 @@ class Launch:
         graphs = [each.graph(size, given, shifts) for each in self._templates]
         is_servable = [not is_split and all(r.holds(given[n]) for n, r in each.ranges) for each in self._templates]
         names = ", ".join(f"t{n}" for n in range(len(self._arguments)))
-        code = Code(names, has_fixed_scalars=True)
+        code = Code(names, has_fixed_scalars=not numbers)
         self._write_preamble(code, graphs, shifts)
         buffers = [
             {
@@ -68,7 +82,7 @@ class Launch:
             for t in self._templates
         ]
         if len(graphs) > 1 and all(is_servable) and (shared := self._provider.build_together(graphs)):
-            shared.write(code, buffers)
+            shared.write(code, buffers, list(map(_numbers_of, self._templates)))
             if not self.is_shared:  # where there is no compiler, they run apart
                 recording.also(lambda: [self._provider.build(graph) for graph in graphs])
             self.is_shared = True
@@ -109,7 +123,7 @@ class Launch:
         if plan.workspace_size:
             allocate = partial(torch.empty, plan.workspace_size, dtype=torch.uint8, device=self._kernels[0].device)
             code.add(f"workspace = {code.named(allocate)}(); start = workspace.data_ptr()")
-        plan.write(code, buffers, "start")
+        plan.write(code, buffers, "start", _numbers_of(self._templates[number]))
         return True
 
     def _in_eager(self, kernel: Kernel, size: Callable[[Any], int], *arguments: Any) -> None:

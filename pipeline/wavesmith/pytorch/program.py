@@ -191,7 +191,7 @@ class _Body:
         given = list(map(self.text, arguments))
         numbers = [given[n] for n in launch.numbers]
         key = [*launch.symbols, *(f"{given[n]}.data_ptr() & {ALIGNMENT - 1}" for n in launch.unaligned)]
-        key += [f"repr({number})" for number in numbers]  # 0.0 equals -0.0
+        key += [f"{named(launch.kind_for(n))}({given[n]})" for n in launch.numbers]
         bind = f"{named(launch.bind)}({', '.join(['key', *numbers])})"
         self.code.add(f"({named(launch.bound.get)}(key := {as_tuple(key)}) or {bind})({', '.join(given)})")
 

@@ -9,6 +9,7 @@ import torch
 from msgspec import structs
 
 from wavesmith.provider import Graph, Node, Provider, Support, Tensor
+from wavesmith.provider.expressions import Origin
 from wavesmith.provider.graph import Number
 from wavesmith.pytorch.buffers import Access, Buffer, View, counting
 from wavesmith.pytorch.kernels import Apply, Kernel, Value
@@ -44,6 +45,12 @@ class Template:
     def symbols(self) -> list[Any]:
         layouts = (*self.inputs, *self.outputs)
         return symbols_in(size for each in layouts for size in (each.offset, *each.sizes, *each.strides))
+
+    @property
+    def open_numbers(self) -> dict[Origin, int]:
+        """The argument that gives each."""
+        names: dict[object, int] = {f"n{position}": position for position, _ in self.numbers}
+        return {(node.output, n): names[x] for node in self.nodes for n, x in enumerate(node.inputs) if x in names}
 
     def graph(self, value: Callable[[Size], int], numbers: Mapping[int, Number], shifts: Mapping[int, int]) -> Graph:
         """`shifts` are the elements by which arguments start after their buffers."""
