@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from exported import POOLING, compiled, dispatches, from_text, loaded, runnable, verify, widest
+from wavesmith.runtime.loading import Kernels
 
 SOFTMAX = """!rows = tensor<?x{width}xbf16>
 func.func @f(%x: !rows) -> !rows {{
@@ -68,3 +69,24 @@ def test_an_unsigned_type_of_stablehlo_stays_unsigned():
 def test_an_unsigned_result_of_the_torch_dialect_stays_unsigned_on_the_cpu():
     _, result = loaded("u8", "cpu")(np.full((2, 300), 100, "u1"))
     assert result.dtype == np.uint8
+
+
+@pytest.mark.parametrize("op", ["maximumf", "minimumf"])
+def test_a_maximum_keeps_nan(place, op):
+    x = np.float16([[np.nan, 1, 2], [3, 1, 2], [3, 1, 2]])
+    text = ALONG.format(shape="3x3", kept="3", axes=[1], op=op)
+    assert np.isnan(runnable(text, place)(x, np.float16([2, 2, np.nan]))).tolist() == [True, False, True]
+    text = f"func.func @f(%x: !t, %y: !t) -> !t {{\n%z = arith.{op} %x, %y : !t\nreturn %z : !t }}"
+    both = runnable("!t = tensor<3xf16>\n" + text, place)(x[0].copy(), x[0, ::-1].copy())
+    assert np.isnan(both).tolist() == [True, False, True]
+
+
+def test_pooling_keeps_nan():
+    x = np.ones((2, 66, 4), "f4")
+    x[0, 5] = np.nan
+    assert (
+        np.isnan(
+            Kernels(from_text(POOLING, "gfx942"), "sim:gfx942")["p"](x, x[0, 0, :3], np.zeros((2, 64, 4), "f4"))
+        ).sum()
+        == 12
+    )

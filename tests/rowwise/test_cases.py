@@ -31,7 +31,8 @@ def special_rows(width):
         "softmax",
         "logsumexp",
         "argmax",
-        *(pytest.param(each, marks=pytest.mark.full) for each in ("log_softmax", "argmin", "amax", "amin", "sum")),
+        "amax",
+        *(pytest.param(each, marks=pytest.mark.full) for each in ("log_softmax", "argmin", "amin", "sum")),
     ],
 )
 def test_infinities_nan_and_ties_are_as_in_pytorch(place, op, width, schedule):
@@ -103,6 +104,14 @@ def test_out_may_be_any_view_for_any_axes(real_place):
     real_place.call(ws.sum, real_place.put(x), 1, keepdims=True, out=room[:, 1:2].permute(2, 1, 0))
     torch.testing.assert_close(room[:, 1].cpu(), x.sum(1).T)
     assert not room[:, 3::2].any()
+
+
+def test_packed_and_byte_swapped_arrays():
+    records = np.zeros((3, 4), [("flag", "u1"), ("x", "f4"), ("y", ">f4")])
+    records["x"] = records["y"] = plain = np.arange(12, dtype="f4").reshape(3, 4)
+    assert ws.sum(records["x"], 0).tolist() == ws.sum(records["y"], 0).tolist() == plain.sum(0).tolist()
+    ws.sum(plain, 0, out=records["x"][1])
+    assert records["x"][1].tolist() == plain.sum(0).tolist()
 
 
 def test_nothing_and_single_values():

@@ -4,7 +4,7 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any, NamedTuple
 
 from wavesmith.errors import BundleError
@@ -157,7 +157,16 @@ def formula(text: str, /, **names: Any) -> Any:
 
     `names` are integers, positions or other formulas. What is constant is worked out, so integers give an integer.
     """
+    if any(isinstance(each, list) for each in names.values()):
+        return _formula(text, **names)
+    return _of_numbers(text, **names)
+
+
+def _formula(text: str, /, **names: Any) -> Any:
     return _built(_parsed(text), {UNITS: ["argument", UNITS], TURN: ["argument", TURN], **names})
+
+
+_of_numbers = lru_cache(2**14)(_formula)  # each call of new sizes asks the same of its arrays
 
 
 @cache

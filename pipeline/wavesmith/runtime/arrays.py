@@ -61,6 +61,10 @@ class Adapter:
         """A dense array inside an array of bytes that `empty` gave."""
         return np.ndarray(shape, dtype.numpy, room, offset)
 
+    def whole_strides(self, array: Any) -> tuple[int, ...] | None:
+        """In elements, or None for a packed array, whose strides are not whole elements."""
+        return None if needs_copy(array) else self.view(array).strides
+
     def restrided(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         """Another view of the same elements, from the same first one."""
         if isinstance(array, Borrowed):
@@ -185,6 +189,9 @@ class PyTorch(Adapter):
             .view(getattr(self._torch, dtype.long_name))
             .view(shape)
         )
+
+    def whole_strides(self, array: Any) -> tuple[int, ...] | None:
+        return self.view(array).strides
 
     def restrided(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         return array.as_strided(shape, strides)

@@ -91,12 +91,14 @@ def _block(kernel: GfxKernel, steps: list[Step], start: int, end: int) -> Block:
 
 def _decode_all(context: Context) -> list[Step]:
     steps: list[Step] = []
-    index_mode = None
+    index_mode, has_trapped = None, False
     flushing = modes.flushing(context.kernel)
     for position, instruction in enumerate(context.kernel.instructions):
         here = replace(context, position=position, flushes=flushing[position])
+        # After RDNA 3's s_trap comes code for a wave that is already in the trap handler, which none here is.
+        has_trapped &= position not in context.kernel.labels.values()
         try:
-            if modes.sets_mode(instruction):
+            if has_trapped or modes.sets_mode(instruction):
                 steps.append(control.nothing)
             elif index_mode and instruction.mnemonic.startswith("v_"):
                 steps.append(lanes.decode_indexed(instruction, index_mode, here))
@@ -104,6 +106,7 @@ def _decode_all(context: Context) -> list[Step]:
                 steps.append(decode(instruction, here))
         except Unsupported as error:
             raise SimulationError("unsupported", str(error), context.kernel.name, instruction=instruction) from None
+        has_trapped |= instruction.mnemonic == "s_trap"
         if instruction.mnemonic.startswith("s_set_gpr_idx_"):
             index_mode = instruction.operands[1] if instruction.operands else None
     return steps

@@ -209,8 +209,8 @@ class RowViews(Struct, frozen=True, tag="rows"):
             return
         yield array.formula("stride(x, axis) == 1", axis=along)
         names = {"run": sharing.run if self.aligned else 1, "y": leader.position, "peels": sharing.peels}
-        start = leader.formula("misalignment(x) // item")
-        yield array.formula("(misalignment(x) // item - peels * start) % run == 0", start=start, **names)
+        start = "misalignment(x) // item - peels * (misalignment(y) // other)"
+        yield array.formula(f"({start}) % run == 0", other=leader.dtype.size, **names)
         if role == "table":
             yield array.formula("stride(x, 0) % run == 0", **names)
         for axis in (axis for axis in range(-self.rank - 1, 0) if axis != along):

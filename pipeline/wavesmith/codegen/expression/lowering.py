@@ -37,6 +37,8 @@ _F64_ON_CPU = arithmetic.float_divisions(remainder.fmod)
 _MATH_OPS = {f"math.{name}": name for name in (*_PORTABLE, "erfc") if name not in ("pow", "rsqrt")}
 _MATH_OPS |= {"math.powf": "pow", "math.fpowi": "pow", "math.roundeven": "round", "math.trunc": "trunc"}
 _MATH_OPS |= {"arith.remf": "fmod"}
+# For AMD, IREE turns each of these into the op that ignores NaN.
+_WITHOUT_NAN = {"arith.maximumf": "arith.maxnumf", "arith.minimumf": "arith.minnumf"}
 # Powers that are cheaper as something else. PyTorch treats the same ones so.
 _SPECIAL_POWERS = {0: "", 1: "", 2: "", 3: "", 0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
 
@@ -91,6 +93,10 @@ def _operation(op: str, dtype: DType, target: Target) -> Operation:
 
 def math_op(op: str, mlir_type: str, target: Target) -> Operation | None:
     """What stands in for an MLIR op of a user's program, if IREE's own is not to be trusted there."""
+    if op in _WITHOUT_NAN and target.driver == "hip" and mlir_type in DTYPES:
+        return lambda x, y: where(x.compare("uno", y), x + y, x.apply(_WITHOUT_NAN[op], y))
+    if (op, mlir_type, target.driver) == ("arith.maximumf", "f16", "cpu"):  # IREE fails on a vector of them
+        return lambda x, y: x.to("extf", "f32").apply(op, y.to("extf", "f32")).to("truncf", "f16")
     name, dtype = _MATH_OPS.get(op), DTYPES.get(mlir_type)
     if not name or not dtype or target.driver == "hip" or (name == "fmod" and (target.driver, dtype) != ("cpu", F64)):
         return None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from wavesmith.codegen.emitter import Emitter
 from wavesmith.codegen.rows.terms import IDENTITIES, Online, Term
 from wavesmith.codegen.rows.vectors import Combine, Vectors, pairwise
 from wavesmith.codegen.values import Value, where
@@ -19,12 +20,18 @@ class Share(NamedTuple):
 
 
 def _vectors_of(value: Value) -> Vectors:
+    if isinstance(value.body, Emitter):
+        return Vectors(value.body, 1)
     assert isinstance(value.body, Vectors)
     return value.body
 
 
 def _combiner(term: Term) -> Combine:
-    return lambda a, b: a.apply(f"arith.{term.detail}", b)
+    return lambda a, b: _vectors_of(a).copy((f"arith.{term.detail}", ""), [a, b], a.type)
+
+
+def _identity(term: Term) -> float:
+    return IDENTITIES[term.detail](int(term.type[1:]))
 
 
 def _shift(maximum: Value) -> Value:
@@ -38,7 +45,7 @@ class Reductions:
         self.plain = [term for term in terms if term not in online]
 
     def start(self, vectors: Vectors) -> Totals:
-        return {term: vectors.constant(IDENTITIES[term.detail](int(term.type[1:])), term.type) for term in self.terms}
+        return {term: vectors.constant(_identity(term), term.type) for term in self.terms}
 
     def _power(self, term: Term, value: Value, shift: Value) -> Value:
         vectors = _vectors_of(value)
@@ -46,13 +53,13 @@ class Reductions:
 
     def added(self, totals: Totals, shares: Sequence[Share]) -> Totals:
         def joined(term: Term, total: Value, values: Sequence[Value]) -> Value:
-            combine, vectors = _combiner(term), _vectors_of(total)
+            """Among themselves first, which keeps the chain of a sum's roundings short."""
+            combine, vectors, own = _combiner(term), _vectors_of(total), []
             for value, share in zip(values, shares, strict=True):
-                if value.spelled != total.spelled:
-                    value = vectors.of(pairwise(_vectors_of(value).split(value), combine))
-                more = combine(total, value)
-                total = more if isinstance(share.exists, bool) else where(share.exists, more, total)
-            return total
+                is_wider = value.spelled != total.spelled
+                one = vectors.of(pairwise(_vectors_of(value).split(value), combine)) if is_wider else value
+                own.append(one if isinstance(share.exists, bool) else where(share.exists, one, _identity(term)))
+            return combine(total, pairwise(own, combine))
 
         new = {term: joined(term, totals[term], [share.values[term] for share in shares]) for term in self.plain}
         for term, (maximum, _, _) in self.online.items():

@@ -65,6 +65,8 @@ class Vectors(Body):
             return own(first)
         if (name, first.type, result_type) == ("arith.truncf", "f32", "bf16") and target.driver != "cpu":
             return self.emit(f"llvm.fptrunc {first.name} : {first.spelled} to {self.spell('bf16')}", "bf16")
+        if name in ("arith.maximumf", "arith.minimumf") and target.driver == "hip":  # IREE would drop a NaN
+            name, attributes = f"llvm.intr.{name[6:-1]}", ""
         types = f"({', '.join(each.spelled for each in operands)}) -> {self.spell(result_type)}"
         return self.emit(f'"{name}"({names(operands)}) {{{attributes}}} : {types}', result_type)
 

@@ -10,6 +10,7 @@ from wavesmith.compiler import ir
 from wavesmith.compiler.dispatches.source import LOAD, VIEW_LOAD, LeftToIree, Prologue, Window, groups_of, is_tensor
 from wavesmith.compiler.ir import element_of
 
+_UNORDERED = 14  # among arith.cmpf's predicates
 _QUICK = '"fastmath" = #arith.fastmath<afn>'
 
 
@@ -24,6 +25,26 @@ class Axis:
 
 # A sum of products, each of a factor and an axis, a looked-up value or nothing.
 Index = tuple[tuple[Axis | Term | None, Value], ...]
+
+
+def _combination(value: Any) -> tuple[str, list[Any]]:
+    """The op that gives it, and that op's operands."""
+    name, operands = getattr(value.owner, "name", ""), list(getattr(value.owner, "operands", ()))
+    if name == "arith.select":  # the corrections' form of a maximum or a minimum that keeps NaN
+        (test, tested), (total, added), (inner, own) = map(_combination, operands)
+        is_nan_test = test == "cmpf" and operands[0].owner.attributes["predicate"].value == _UNORDERED
+        if (
+            is_nan_test
+            and total == "addf"
+            and inner in ("maxnumf", "minnumf")
+            and set(tested) == set(added) == set(own)
+        ):
+            return f"{inner[:3]}imumf", own
+    if name == "arith.truncf" and (wide := _combination(operands[0]))[0] == "maximumf":  # and of one in f16
+        widened = list(map(_combination, wide[1]))
+        if all(each == "extf" for each, _ in widened):
+            return "maximumf", [narrow for _, (narrow,) in widened]
+    return name.removeprefix("arith."), operands
 
 
 class RowReader:
@@ -175,18 +196,11 @@ class RowReader:
         if not reduced:
             known = self._body(op, places)
             return known.get(yielded) or self.element(yielded, ())
-        total, step = op.regions[0].blocks[0].arguments[first_result + number], yielded.owner
-        combiner, others = (
-            getattr(step, "name", "").removeprefix("arith."),
-            [each for each in getattr(step, "operands", ()) if each != total],
-        )
+        total = op.regions[0].blocks[0].arguments[first_result + number]
+        combiner, combined = _combination(yielded)
+        others = [each for each in combined if each != total]
         known = self._body(op, places, reduces=True)
-        if (
-            combiner not in IDENTITIES
-            or len(others) != 1
-            or len(step.operands) != 2
-            or known.get(others[0], True) is None
-        ):
+        if combiner not in IDENTITIES or len(others) != 1 or len(combined) != 2 or known.get(others[0], True) is None:
             raise LeftToIree("its reduction is not one sum, product, maximum, minimum or bitwise op")
         self.reductions.append((op, list(indices), self._block.product([sizes[loop][0] for loop in reduced])))
         start = self.element(op.operands[first_result + number], indices)

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec import structs
 
 from wavesmith.bundle.conventions.rows import RowViews
-from wavesmith.bundle.formula import holds
+from wavesmith.bundle.formula import Formula, holds
 from wavesmith.bundle.manifest import Kernel, Variant
 from wavesmith.compiler.build import Assignment, Spills, Unit
 from wavesmith.jit.family import Family, Job
@@ -17,7 +18,7 @@ from wavesmith.ops.rowwise import named
 from wavesmith.ops.rowwise.payload import Part, write_dispatch
 from wavesmith.ops.rowwise.schedule import Schedule, schedule_for
 from wavesmith.ops.rowwise.scheduled import Reading, ScheduledRows
-from wavesmith.ops.rowwise.spec import Definition, Spec, spec_from
+from wavesmith.ops.rowwise.spec import Definition, Layout, Spec, spec_from
 from wavesmith.ops.rowwise.variants import Variants, variant_name
 from wavesmith.runtime.choice import known_of
 from wavesmith.runtime.folds import Piece
@@ -32,6 +33,16 @@ class Design(NamedTuple):
 
 def variant_of(spec: Spec, views: RowViews, functions: Sequence[str], partials: int = 0) -> Variant:
     return views.variant(functions, spec.signature, spec.passed.arguments(spec.signature), partials)
+
+
+@lru_cache(1024)
+def _requirements(spec: Spec, views: RowViews) -> tuple[Formula, ...]:
+    return variant_of(spec, views, [""]).requires
+
+
+@lru_cache(1024)
+def _seen_with(spec: Spec, layout: Layout) -> Spec:
+    return replace(spec, views=(layout,))
 
 
 def _unit(spec: Spec, design: Design, name: str, job: Job, suffix: str) -> Unit:
@@ -80,11 +91,9 @@ class Rowwise(Family[Spec, Design]):
         schedule = schedule_for(target, overrides, spec.record_key)
         layout, found = Variants(spec, target, schedule).for_piece(piece)
         known = known_of(piece, target.compute_units)
-        if layout.rank > spec.max_rank or not all(
-            holds(each, known) for each in variant_of(spec, found[-1], [""]).requires
-        ):
+        if layout.rank > spec.max_rank or not all(holds(each, known) for each in _requirements(spec, found[-1])):
             return spec, []
-        return replace(spec, views=(layout,)), [Design(views, schedule) for views in found]
+        return _seen_with(spec, layout), [Design(views, schedule) for views in found]
 
     def write(self, spec: Spec, variants: Sequence[Design], job: Job) -> list[Unit]:
         """A module for each, so that they compile side by side."""
@@ -94,7 +103,7 @@ class Rowwise(Family[Spec, Design]):
         return [_unit(spec, design, name, job, f".{name}") for name, design in zip(names, variants, strict=True)]
 
     def identity(self, spec: Spec) -> object:
-        return spec.results, [(each.name, each.dtype, int(each.weight)) for each in spec.inputs], spec.roles
+        return spec.math, [(each.name, each.dtype, int(each.weight)) for each in spec.inputs], spec.roles
 
     def as_called(self, spec: Spec) -> list[Spec]:
         inputs = tuple(each if each.broadcast == "column" else replace(each, broadcast=None) for each in spec.inputs)

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
 
-import ml_dtypes
+import numpy as np
 
 from wavesmith.codegen.expression.syntax import parse
 from wavesmith.dtypes import DType, Kind
 from wavesmith.errors import ArgumentError, suggest
 from wavesmith.jit import Compiling, precompilable
 from wavesmith.ops.rowwise import axes
-from wavesmith.ops.rowwise.axes import Axis
+from wavesmith.ops.rowwise.axes import Axis, Shape
 from wavesmith.ops.rowwise.family import FAMILY
 from wavesmith.ops.rowwise.named import expression_of
 from wavesmith.ops.rowwise.spec import POSITION_BITS, spec_of_call
 from wavesmith.runtime import arrays
 from wavesmith.runtime.kernel import Runnable
 from wavesmith.runtime.views import HOST
-from wavesmith.schedules import Overrides, ScheduleOption, TransformOption, overrides_from
+from wavesmith.schedules import NO_OVERRIDES, Overrides, ScheduleOption, TransformOption, overrides_from
 
 _WAYS = ("mean", "sum", "none")
 _dtype_of = cache(arrays.dtype_of)
@@ -33,7 +33,7 @@ def rowwise(expression: str, *, schedule: ScheduleOption = None, transform: Tran
     return _runnable(expression, None, overrides_from(FAMILY.name, schedule, transform))
 
 
-def _runnable(text: str, label: str | None, overrides: Overrides) -> Runnable:
+def _runnable(text: str, label: str | None, overrides: Overrides = NO_OVERRIDES) -> Runnable:
     parsed = parse(text, rowwise=True)
     return Runnable(
         Compiling(FAMILY, label or repr(parsed.text), parsed.names, partial(spec_of_call, parsed), overrides)
@@ -46,6 +46,8 @@ _expression_of = lru_cache(1024)(expression_of)
 
 def _kernel(text: str, label: str, options: dict[str, Any]) -> Runnable:
     """It takes its own keywords out of `options`."""
+    if "schedule" not in options and "transform" not in options:
+        return _remembered(text, label)
     return _remembered(
         text, label, overrides_from(FAMILY.name, options.pop("schedule", None), options.pop("transform", None))
     )
@@ -84,7 +86,7 @@ argmax, argmin, logsumexp = map(_reduction, ("argmax", "argmin", "logsumexp"))
 def _normalise(op: str, x: Any, axis: Axis, options: dict[str, Any]) -> Any:
     x = _array("x", x, options)
     kernel = _kernel(_expression_of(op, _dtype_of(x.dtype)), op, options)
-    return axes.transform(kernel, {"x": x}, {}, axes.chosen(axis, len(x.shape)), options)
+    return axes.transform(kernel, x, (), (), axes.chosen(axis, len(x.shape)), options)
 
 
 @precompilable
@@ -97,27 +99,38 @@ def log_softmax(x: Any, axis: Axis = -1, **options: Any) -> Any:
     return _normalise("log_softmax", x, axis, options)
 
 
-def _norm(op: str, x: Any, given: dict[str, Any], eps: float | None, axis: Axis, options: dict[str, Any]) -> Any:
-    x, others = (
-        _array("x", x, options),
-        {name: _array(name, each, options) for name, each in given.items() if each is not None},
-    )
-    dtype, rank = _dtype_of(x.dtype), max([1, *(len(each.shape) for each in others.values())])
-    text = _expression_of(op, dtype, "weight" in others, "bias" in others)
-    reduced = axes.chosen(tuple(range(-rank, 0)) if axis is None else axis, len(x.shape))
-    for name, each in others.items():
-        if tuple(each.shape) != (wanted := tuple([x.shape[n] for n in reduced])):
-            raise ArgumentError(
-                f"{name} has shape {tuple(each.shape)}, but the axes that {op} normalises have {wanted}"
-            )
-    eps = float(ml_dtypes.finfo(dtype.compute.numpy).eps) if eps is None else float(eps)
-    return axes.transform(_kernel(text, op, options), {"x": x, **others}, {"eps": eps}, reduced, options)
+@lru_cache(1024)
+def _checked_norm(
+    op: str, dtype: DType, shape: Shape, weight: Shape | None, bias: Shape | None, reduced: Shape | None
+) -> tuple[str, Shape, float]:
+    """Its expression, its axes and PyTorch's default for eps."""
+    others = {name: tuple(each) for name, each in (("weight", weight), ("bias", bias)) if each is not None}
+    text = expression_of(op, dtype, "weight" in others, "bias" in others)
+    if reduced is None:
+        reduced = axes.chosen(tuple(range(-max([1, *map(len, others.values())]), 0)), len(shape))
+    for name, own in others.items():
+        if own != (wanted := tuple(shape[n] for n in reduced)):
+            raise ArgumentError(f"{name} has shape {own}, but the axes that {op} normalises have {wanted}")
+    return text, reduced, float(np.finfo(dtype.compute.numpy).eps)
+
+
+def _norm(op: str, x: Any, weight: Any, bias: Any, eps: float | None, axis: Axis, options: dict[str, Any]) -> Any:
+    x, others = _array("x", x, options), []
+    if weight is not None:
+        others.append(weight := _array("weight", weight, options))
+    if bias is not None:
+        others.append(bias := _array("bias", bias, options))
+    shapes = None if weight is None else weight.shape, None if bias is None else bias.shape
+    named = None if axis is None else axes.chosen(axis, len(x.shape))
+    text, reduced, usual_eps = _checked_norm(op, _dtype_of(x.dtype), x.shape, *shapes, named)
+    scalars = (usual_eps if eps is None else float(eps),)
+    return axes.transform(_kernel(text, op, options), x, scalars, others, reduced, options)
 
 
 @precompilable
 def rms_norm(x: Any, weight: Any = None, eps: float | None = None, *, axis: Axis = None, **options: Any) -> Any:
     """Over the last axis, or as many of the last as `weight` has. `eps` defaults to that of f32, or of f64."""
-    return _norm("rms_norm", x, {"weight": weight}, eps, axis, options)
+    return _norm("rms_norm", x, weight, None, eps, axis, options)
 
 
 @precompilable
@@ -125,7 +138,7 @@ def layer_norm(
     x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, *, axis: Axis = None, **options: Any
 ) -> Any:
     """Over the last axis, or as many of the last as `weight` has."""
-    return _norm("layer_norm", x, {"weight": weight, "bias": bias}, eps, axis, options)
+    return _norm("layer_norm", x, weight, bias, eps, axis, options)
 
 
 @precompilable
@@ -146,7 +159,7 @@ def cross_entropy(
     _check_target(tuple(x.shape), classes, target, ignore_index)
     dtype, own, out = _dtype_of(x.dtype), dict(options), options.pop("out", None)
     text = _expression_of("cross_entropy", dtype, loss=dtype if reduction == "none" else dtype.compute)
-    column, own["out"] = axes.with_last_axis(target), out if reduction == "none" else None
+    column, own["out"] = axes.as_rows(target, (), options), out if reduction == "none" else None
     inputs = {"target": column, "ignore_index": ignore_index}
     losses = axes.reduce(_kernel(text, "cross_entropy", own), x, (classes,), False, False, own, inputs)
     if reduction == "none":

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
@@ -105,6 +105,10 @@ class Spec(Inputs):
     @cached_property
     def _whole(self) -> Node:
         return Node("results", self.results[0].dtype, Weight.ARRAY, self.results)
+
+    @cached_property
+    def math(self) -> str:
+        return repr(self._whole)
 
     @cached_property
     def _nodes(self) -> list[Node]:
@@ -215,7 +219,12 @@ def input_of(name: str, given: Given) -> Input:
 
 
 def spec_of_call(expression: Expression, given: Sequence[Given], out: tuple[DType, ...]) -> Spec:
-    spec = Spec(expression, tuple(map(input_of, expression.names, given)))
+    return _spec_of_types(expression, tuple(map(input_of, expression.names, given)), out)
+
+
+@lru_cache(1024)
+def _spec_of_types(expression: Expression, inputs: tuple[Input, ...], out: tuple[DType, ...]) -> Spec:
+    spec = Spec(expression, inputs)
     return replace(spec, stored_as=stored_as(spec.results, out))
 
 
