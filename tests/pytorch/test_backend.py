@@ -78,6 +78,11 @@ def test_baddbmm_scales_its_terms_and_a_beta_of_0_hides_nan(real_place):
     assert found.taken["aten.baddbmm.default"] == 2 and not found.left
 
 
+def test_a_row_times_itself_is_ours(real_place):
+    found = check(lambda x: x @ x.T, real_place, small_integers(1, 64))
+    assert found.kernels == {"matmul": 1}
+
+
 def test_an_i8_product_takes_its_scales(real_place):
     def layer(x, weight, scale):
         return (torch._int_mm(x, weight.T) * scale).bfloat16()

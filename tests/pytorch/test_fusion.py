@@ -155,7 +155,7 @@ class RandomGraph:
             lambda x, y: x.flatten(min(a, b), max(a, b)),
             lambda x, y: x.unflatten(a, (2, -1)),
             lambda x, y: x.select(a, start),
-            lambda x, y: x[(slice(None),) * a + (slice(start, None, step),)],
+            lambda x, y: x.movedim(a, 0)[start::step].movedim(0, a),
             lambda x, y: x.chunk(2, a)[-step],
             lambda x, y: x.unsqueeze(a).expand(*x.shape[:a], 3, *x.shape[a:]),
             lambda x, y: x.diagonal(0, a, b),

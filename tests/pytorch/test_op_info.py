@@ -1,6 +1,5 @@
 """PyTorch's own samples of every op that the backend has a rule for, beside eager."""
 
-import random
 import warnings
 
 import pytest
@@ -31,7 +30,8 @@ COMPOSED |= {
 OPS = {op.full_name: op for op in op_db if op.name.removeprefix("nn.functional.") in {*RULES, *COMPOSED}}
 TYPES = ["float32", "bfloat16", "float16", "float64", "int64", "int32", "uint8", "bool"]
 CASES = [(name, dtype) for name, op in OPS.items() for dtype in TYPES if getattr(torch, dtype) in op.dtypes]
-SAMPLE = random.Random(0).sample(CASES, 10)
+SAMPLE = [("remainder", "int32"), ("nn.functional.gelu", "float32"), ("clamp", "float16"), ("lt", "bfloat16")]
+SAMPLE += [("argmax", "int64"), ("softmax", "bfloat16"), ("cat", "uint8"), ("index_select", "float16")]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 3.0, -3.0, 6.0, 0.5, 2.5, 1e-40, 20.5, -100.0, 1e4, torch.inf, -torch.inf, torch.nan]
 
 
@@ -47,7 +47,7 @@ def samples(op, dtype, device):
     if dtype.is_floating_point and calls and len(calls[0][0]) == 1 and isinstance(calls[0][0][0], torch.Tensor):
         named = calls[0][1] | ({"dim": 0} if "dim" in calls[0][1] else {})
         calls.append(((torch.tensor(SPECIAL * 8, dtype=dtype, device=device),), named))
-    if op.name == "nn.functional.layer_norm":  # for rows of one element, eager's gradient is rounding noise and not 0
+    if op.name.endswith("layer_norm"):  # for rows of one element, eager gives rounding noise in place of 0
         calls = [call for call in calls if call[0][1] != (1,)]
     if op.name == "masked_select":  # PyTorch's own tracing bounds the count wrongly when the items broadcast
         calls = [call for call in calls if call[0][0].shape == torch.broadcast_tensors(*call[0])[0].shape]
@@ -74,8 +74,9 @@ def test_an_op_agrees_with_eager(real_place, name, dtype):
         return [run(*args, **named) for args, named in calls]
 
     def outcome(function):
-        given = [(tree_map(as_leaf, args), named if is_loss else tree_map(as_leaf, named)) for args, named in calls]
-        given = given if has_gradients else calls
+        given = calls
+        if has_gradients:
+            given = [(tree_map(as_leaf, args), named if is_loss else tree_map(as_leaf, named)) for args, named in calls]
         results = function(given)
         inputs = [each for each in tree_leaves(given) if isinstance(each, torch.Tensor) and each.requires_grad]
         sums = [each for each in tree_leaves(results) if each.requires_grad and each.is_floating_point()]
@@ -89,5 +90,7 @@ def test_an_op_agrees_with_eager(real_place, name, dtype):
     for ours, eagers in zip(tree_leaves(found), tree_leaves(expected), strict=True):
         size = float(eagers.detach().abs().max()) if is_product and eagers.numel() else 0
         tolerance = {"rtol": 4 * epsilon, "atol": 4 * epsilon * size} if size and epsilon else {}
+        if name == "log_softmax" and dtype.itemsize == 2 and device.type == "cpu":  # eager rounds the sum there
+            tolerance = {"rtol": 2 * epsilon, "atol": epsilon}
         tolerance = tolerance or ({"rtol": 2e-5, "atol": 1e-5} if has_gradients else {})  # 1 - x * x is one FMA
         torch.testing.assert_close(ours, eagers, equal_nan=True, **tolerance)

@@ -15,7 +15,7 @@ from wavesmith.ops.quantized_linear.functions import layer_kernel
 from wavesmith.pytorch import choices
 from wavesmith.runtime.devices import Device, find_device
 
-_FEW_ROWS = 16  # up to here a product is bound by reading its weights, so expanding them cannot win
+FEW_ROWS = 16  # up to here a product is bound by reading its weights, so expanding them cannot win
 _chosen: dict[object, choices.Choice | None] = {}
 
 
@@ -36,7 +36,7 @@ def product(device: Device | None, format: str, block_size: int, shape: tuple[in
         partial(kernel, x, *weights, shape[0], *bias, device=device),
         _expansion(format, x.dtype, block_size, end > 3),
     )
-    if not x.is_cuda or x.numel() <= _FEW_ROWS * x.shape[-1]:
+    if not x.is_cuda or x.numel() <= FEW_ROWS * x.shape[-1]:
         return fused()
 
     def expanded() -> Any:

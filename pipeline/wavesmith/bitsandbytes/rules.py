@@ -9,6 +9,7 @@ import torch
 from torch import fx
 
 from wavesmith.bitsandbytes.ops import NotOurs, format_of
+from wavesmith.bitsandbytes.products import FEW_ROWS
 from wavesmith.pytorch.steps import Left, Source, Step, value_of
 
 
@@ -40,6 +41,7 @@ def gemm_4bit(
         return False
 
     step.guard = may_run, () if absmax_8bit is None else (absmax_code,)
+    step.untimed_rows = FEW_ROWS
     scales = [absmax] if absmax_8bit is None else [absmax_8bit, absmax, absmax_offset]
     parts = [Source(B, "flat", (shapeB[0], shapeB[1] // 2))]
     parts += [Source(each, "flat", (1, int(value_of(each).numel()))) for each in scales]

@@ -78,6 +78,7 @@ class Extra(NamedTuple):
     size: Size
     stride: Size
     ids: "Access | None" = None
+    replaces: int = 0  # K takes the place of the first factor's N, which is axis -1, and of the second's M
 
 
 @dataclass(frozen=True)

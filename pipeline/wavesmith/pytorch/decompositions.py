@@ -164,12 +164,12 @@ def _pad(x: Any, pad: Sequence[Any], value: Any = 0) -> Any:
 
 
 def _only_index(x: Any, indices: Sequence[Any]) -> tuple[int, Any] | None:
-    """The axis, and its indices with none negative."""
+    """The axis, and its indices with none negative, if they choose rows."""
     given = [(dim, each) for dim, each in enumerate(indices) if each is not None]
     if len(given) != 1 or _is_empty(x) or not x.is_contiguous():
         return None
     ((dim, ids),) = given
-    if ids.dtype != torch.int64 or ids.device != x.device or not ids.is_contiguous():
+    if dim == x.dim() - 1 or ids.dtype != torch.int64 or ids.device != x.device or not ids.is_contiguous():
         return None
     return dim, torch.where(ids < 0, ids + x.shape[dim], ids)
 

@@ -189,8 +189,8 @@ class Lowered:
             return place.over(rank)  # type: ignore[no-any-return]
         *batch, rows, columns = place.strides
         if source.role == "a":
-            return Access(place.buffer, place.offset, (*batch, rows, 0), Extra(place.sizes[-1], columns))
-        return Access(place.buffer, place.offset, (*batch, 0, columns), Extra(place.sizes[-2], rows))
+            return Access(place.buffer, place.offset, (*batch, rows, 0), Extra(place.sizes[-1], columns, replaces=-1))
+        return Access(place.buffer, place.offset, (*batch, 0, columns), Extra(place.sizes[-2], rows, replaces=-2))
 
     def _kernel(self, step: Step, result: View) -> Kernel:
         sizes = self._places[step.sources[0].node].sizes if step.kind == "reduction" else result.sizes

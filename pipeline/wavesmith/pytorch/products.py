@@ -1,5 +1,6 @@
 """Choose, for each set of sizes, between our product with its epilogue and PyTorch's product followed by that."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -46,6 +47,7 @@ class Rivals:
         try:
             return (self._chosen.get(sizes) or self._choose(sizes, arguments))(sizes, *arguments)
         except Unserved:
+            self._chosen.setdefault(sizes, self._theirs)  # or each call would try to time it again
             return self._theirs(sizes, *arguments)
 
     def _choose(self, sizes: tuple[int, ...], arguments: Sequence[Any]) -> Callable[..., Any]:
@@ -55,7 +57,7 @@ class Rivals:
             size = partial(evaluated, symbols=dict(zip(self._symbols, sizes, strict=True)))
             inputs = template.graph(size, dict(template.numbers), {}).inputs
             a, b = (inputs[name] for name in next(n for n in template.nodes if n.op in _PRODUCTS).sources[:2])
-            if 0 not in (*a.shape, *b.shape):
+            if 0 not in (*a.shape, *b.shape) and math.prod(a.shape[:-1]) > self._product.step.untimed_rows:
                 label = choices.product_sizes(a, b)
                 work = template.spelled, label, [each.dtype for each in inputs.values()]
                 rivals = (partial(each, sizes, *arguments) for each in (self._ours, self._theirs))

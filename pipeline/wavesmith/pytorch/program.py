@@ -81,10 +81,9 @@ class Program:
             for buffer in product.reads:
                 body.define(buffer)
             body.code.add(f"{as_tuple(symbols)} = sizes")
-            step = next(step for step in product.fused.steps if step.kind == "product")
-            if step.guard and product.fused in tasks:
-                given = body.text(tuple(product.rival.argument(node) for node in step.guard[1]))
-                body.code.add(f"if not {body.code.named(step.guard[0])}{given}: raise {body.code.named(Unserved)}")
+            if (guard := product.step.guard) and product.fused in tasks:
+                given = body.text(tuple(product.rival.argument(node) for node in guard[1]))
+                body.code.add(f"if not {body.code.named(guard[0])}{given}: raise {body.code.named(Unserved)}")
             return body.finish()
 
         provider = self._provider_for(product.fused.device)

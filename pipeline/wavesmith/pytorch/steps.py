@@ -63,6 +63,7 @@ class Step:
         None  # in eager, from the sources, if the op itself cannot take a kernel's views
     )
     is_widened: bool = False  # an operand has more digits than the result
+    untimed_rows: int = 0  # up to so many, a product is known to beat PyTorch's
     # Says before each call whether a product's kernel may run, from the op's arguments that are listed.
     guard: tuple[Callable[..., bool], tuple[fx.Node, ...]] | None = None
 

@@ -9,6 +9,7 @@ from torch import fx
 
 from wavesmith.pytorch.buffers import Buffer, View
 from wavesmith.pytorch.kernels import Kernel
+from wavesmith.pytorch.steps import Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,10 @@ class Product:
     fused: Kernel
     rival: Call
     epilogue: Kernel | None = None
+
+    @property
+    def step(self) -> Step:
+        return next(step for step in self.fused.steps if step.kind == "product")
 
     @cached_property
     def reads(self) -> tuple[Buffer, ...]:

@@ -160,12 +160,9 @@ class _Writer:
     def _in_product(self, place: Access) -> tuple[list[Size], list[Size]]:
         """A product has other kernels for other ranks, so an array that has no rows must not seem to."""
         sizes, strides = self._over_loop(place)
-        factors = next(each for each in self._kernel.values if isinstance(each, Apply) and each.step.kind == "product")
-        is_first = place == factors.operands[0]
         if place.extra:
-            axis = -1 if is_first else -2
-            sizes[axis], strides[axis] = place.extra[:2]
-        if not is_first:
+            sizes[place.extra.replaces], strides[place.extra.replaces] = place.extra[:2]
+        if not place.extra or place.extra.replaces == -2:
             spread = len(sizes) - 2 * bool(place.extra)
             sizes[:spread] = [size if stride != 0 else 1 for size, stride in zip(sizes[:spread], strides, strict=False)]
             rank = 2 if place.extra else max(1, min(2, len(place.buffer.sizes)))
