@@ -92,7 +92,9 @@ def test_an_i8_product_takes_its_scales(real_place):
     assert found.kernels.total() == 1 and not found.left
 
 
-@pytest.mark.parametrize("device, is_ours", [(None, True), ("sim:gfx950", True), ("sim:gfx942", False)])
+@pytest.mark.parametrize(
+    "device, is_ours", [(None, True), ("sim:gfx942", False), pytest.param("sim:gfx950", True, marks=pytest.mark.full)]
+)
 def test_a_scaled_product_is_ours_where_the_chip_has_its_type(device, is_ours):
     def layer(x, weight, rows, columns, bias):
         return torch._scaled_mm(x, weight.T, rows, columns, bias, out_dtype=torch.bfloat16).relu()

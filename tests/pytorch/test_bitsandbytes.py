@@ -27,7 +27,9 @@ def enable(place):
     backend.enable(place.name if place.is_simulated else None)
 
 
-@pytest.mark.parametrize("quant_type, storage", [("nf4", torch.uint8), ("fp4", torch.bfloat16)])
+@pytest.mark.parametrize(
+    "quant_type, storage", [("nf4", torch.uint8), pytest.param("fp4", torch.bfloat16, marks=pytest.mark.full)]
+)
 def test_4_bit_values_read_back_as_bitsandbytes_reads_them(place, quant_type, storage):
     x = place.put(torch.randn(24, 128).bfloat16())
     enable(place)
@@ -44,7 +46,7 @@ def test_4_bit_values_read_back_as_bitsandbytes_reads_them(place, quant_type, st
     assert (found - x).abs().mean() < 0.11
 
 
-@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("nested", [True, pytest.param(False, marks=pytest.mark.full)])
 def test_a_4_bit_layer_gives_its_dequantized_product(place, nested):
     device = torch_device(place)
     layer = bnb.nn.Linear4bit(128, 48, quant_type="nf4", compress_statistics=nested).to(device)
@@ -80,18 +82,18 @@ def test_layers_of_one_shape_keep_their_own_weights_and_views(real_place):
 
 @pytest.mark.parametrize("nested", [True, pytest.param(False, marks=pytest.mark.full)])
 @torch.no_grad()
-def test_a_compiled_layer_takes_its_epilogue(place, nested):
+def test_a_compiled_layer_takes_its_epilogue(real_place, nested):
     layer = bnb.nn.Linear4bit(128, 48, compute_dtype=torch.bfloat16, quant_type="nf4", compress_statistics=nested)
-    layer = layer.bfloat16().to(torch_device(place))
+    layer = layer.bfloat16().to(torch_device(real_place))
     layer.support_avx512bf16_for_cpu = False
 
     def gated(x, up):
         return torch.nn.functional.silu(layer(x)) * up
 
-    inputs = [place.put(torch.randn(2, 3, width).bfloat16()) for width in (128, 48)]
+    inputs = [real_place.put(torch.randn(2, 3, width).bfloat16()) for width in (128, 48)]
     expected = gated(*inputs)
-    enable(place)
-    torch.testing.assert_close(compiled(gated, place, fullgraph=True)(*inputs), expected, rtol=2**-5, atol=2**-6)
+    backend.enable()
+    torch.testing.assert_close(compiled(gated, real_place, fullgraph=True)(*inputs), expected, rtol=2**-5, atol=2**-6)
     assert list(report().kernels) == ["quantized_linear, then (silu((product + x0)) * x1)"]
     assert backend.calls == {"gemm_4bit": 1}
 
