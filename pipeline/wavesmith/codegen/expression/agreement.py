@@ -11,7 +11,7 @@ from wavesmith.dtypes import Kind
 
 _ULPS = 5  # the promised four, and the reference's own rounding
 _SIXTEEN_BIT_ACTIVATIONS = ("sigmoid", "silu", "gelu", "gelu_tanh")
-_TRIALS = 12
+_MOST_TRIALS = 100  # steps' errors often cancel, so among many elements a few need dozens to find their range
 
 
 def disagreements(
@@ -20,7 +20,7 @@ def disagreements(
     """A mask of the wrong elements. `slack` has the absolute error that is allowed in some of the inputs.
 
     A fixed tolerance is too tight where terms cancel and too loose elsewhere. So each inexact step of
-    the reference is moved by its allowed error, a few times over, and the result must lie in that range.
+    the reference is moved by its allowed error, again and again, and the result must lie in that range.
     """
     random = np.random.default_rng(0)
 
@@ -47,8 +47,11 @@ def disagreements(
     wide = np.float64 if node.dtype.kind == Kind.FLOAT else node.dtype.numpy
     found, exact = result.astype(wide), exact.astype(wide)
     wrong = (found != exact) & ~((found != found) & (exact != exact))
-    if not wrong.any():
-        return np.asarray(wrong)
-    trials = np.array([np.broadcast_to(t, result.shape) for t in (exact, *map(trial, (1, -1, *[0] * _TRIALS)))], wide)
-    in_range = (np.fmin.reduce(trials) <= found) & (found <= np.fmax.reduce(trials))
-    return np.asarray(wrong & ~in_range & ~((found != found) & (trials != trials).any(axis=0)))
+    low = high = exact
+    for direction in (1, -1, *[0] * _MOST_TRIALS):
+        if not wrong.any():
+            break
+        moved = trial(direction).astype(wide)
+        low, high = np.fmin(low, moved), np.fmax(high, moved)
+        wrong = wrong & ~((low <= found) & (found <= high)) & ~((found != found) & (moved != moved))
+    return np.asarray(wrong)
