@@ -1,4 +1,7 @@
-"""The backend that `torch.compile(model, backend="wavesmith")` finds. docs/pytorch.md is its manual."""
+"""The backend that `torch.compile(model, backend="wavesmith")` finds. docs/pytorch.md is its manual.
+
+An ATen graph goes through `lowering`, `inlining`, `fusion` and `sharing`. Then `program` writes it as a function.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields

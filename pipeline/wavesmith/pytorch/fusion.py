@@ -89,12 +89,11 @@ class Fusion:
             return None
         fused, result = product.fused, epilogue.places[0]
         loads = [load for load in epilogue.loads if load.buffer is product.rival.result]
-        is_whole = volume(result.buffer.sizes) == volume(epilogue.sizes) == volume(fused.sizes)
+        is_whole = volume(result.buffer.sizes) == volume(epilogue.sizes)
         if len(loads) != 1 or self._readers[loads[0].buffer] > 1 or len(epilogue.stores) > 1 or not is_whole:
             return None
-        if result.buffer.memory in self._changed or not (
-            axes := _refined(fused.axes, by_stride(epilogue.axes, loads[0]))
-        ):
+        axes = _refined(fused.axes, by_stride(epilogue.axes, loads[0]))
+        if not axes or result.buffer.memory in self._changed:
             return None
         rest = epilogue.moved(axes[1])
         if rest.sizes[-1] != fused.sizes[-1] or not rest.runs_along_rows:
@@ -107,9 +106,7 @@ def _links(earlier: Kernel, later: Kernel) -> Iterator[tuple[Access, Access]]:
     """Pairs of accesses that may be to the same elements: a result that is read, or else the largest shared input."""
     pairs = [(place, load) for place in earlier.places for load in later.loads if place.buffer is load.buffer]
     if not pairs:
-        largest = (
-            max(kernel.bytes_of(load) for kernel in (earlier, later) for load in kernel.loads) if later.loads else 0
-        )
+        largest = max((kernel.bytes_of(load) for kernel in (earlier, later) for load in kernel.loads), default=0)
         loads = [load for load in earlier.loads if 2 * earlier.bytes_of(load) >= largest and load.buffer.table is None]
         pairs = [(first, second) for first in loads for second in later.loads if first.buffer is second.buffer]
     for first, second in pairs:
@@ -122,9 +119,7 @@ def _in_one_loop(earlier: Kernel, first: Access, later: Kernel, second: Access) 
     ours, theirs = by_stride(earlier.axes, first), by_stride(later.axes, second)
     if earlier.reduced and not later.reduced and volume(later.sizes) == volume(earlier.sizes[:-1]):
         theirs.append(Axis(earlier.sizes[-1], None))  # it has one point for each row
-    if volume(axis.size for axis in ours) != volume(axis.size for axis in theirs) or not (
-        axes := _refined(ours, theirs)
-    ):
+    if not (axes := _refined(ours, theirs)):
         return None
     pairs = zip((earlier, later), axes, strict=True)
     flags = {tuple(kernel.is_reduced(axis.source) for axis in own) for kernel, own in pairs if kernel.reduced}
@@ -142,7 +137,9 @@ def _in_one_loop(earlier: Kernel, first: Access, later: Kernel, second: Access) 
 
 
 def _refined(first: Sequence[Axis], second: Sequence[Axis]) -> tuple[list[Axis], list[Axis]] | None:
-    """Two loops over as many points, with their axes split until they have the same sizes."""
+    """Two loops, with their axes split until they have the same sizes."""
+    if volume(axis.size for axis in first) != volume(axis.size for axis in second):
+        return None
     waiting, done = (list(first), list(second)), (list[Axis](), list[Axis]())
     while any(waiting):
         pair = [axes.pop() if axes else Axis(1, None) for axes in waiting]

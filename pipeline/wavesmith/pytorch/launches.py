@@ -55,9 +55,7 @@ class Launch:
 
     def kind_for(self, position: int) -> Callable[[Any], Hashable]:
         """Its function gives equal values for the numbers that one binding serves."""
-        if any(
-            node.op == "pow" and node.inputs[1] == f"n{position}" for each in self._templates for node in each.nodes
-        ):
+        if f"n{position}" in [node.inputs[1] for each in self._templates for node in each.nodes if node.op == "pow"]:
             return repr  # some exponents have code of their own
         ranges = {allowed: None for each in self._templates for n, allowed in each.ranges if n == position}
         return lambda number: (kind_of(number), *[allowed.holds(number) for allowed in ranges])
@@ -74,13 +72,8 @@ class Launch:
         names = ", ".join(f"t{n}" for n in range(len(self._arguments)))
         code = Code(names, has_fixed_scalars=not numbers)
         self._write_preamble(code, graphs, shifts)
-        buffers = [
-            {
-                each.name: code.plus(f"a{each.argument}", -misaligned.get(each.argument, 0))
-                for each in (*t.inputs, *t.outputs)
-            }
-            for t in self._templates
-        ]
+        starts = [code.plus(f"a{n}", -misaligned.get(n, 0)) for n in range(len(self._arguments))]
+        buffers = [{each.name: starts[each.argument] for each in (*t.inputs, *t.outputs)} for t in self._templates]
         if len(graphs) > 1 and all(is_servable) and (shared := self._provider.build_together(graphs)):
             shared.write(code, buffers, list(map(_numbers_of, self._templates)))
             if not self.is_shared:  # where there is no compiler, they run apart
@@ -107,11 +100,10 @@ class Launch:
             code.add(f"a{n} = t{n}.data_ptr()")
             if self._arguments[n].origin == "input":
                 code.add(f"{code.named(require_storage)}(t{n}, {code.named(reach)})")
-        device = self._kernels[0].device
-        is_on_gpu = device.type == "cuda"
-        code.add(
-            f"handle = {code.named(torch._C._cuda_getCurrentRawStream)}({device.index})" if is_on_gpu else "handle = 0"
-        )
+        if (device := self._kernels[0].device).type == "cuda":
+            code.add(f"handle = {code.named(torch._C._cuda_getCurrentRawStream)}({device.index})")
+        else:
+            code.add("handle = 0")
 
     def _write_plan(self, code: Code, number: int, graph: Graph, buffers: dict[str, str]) -> bool:
         try:
