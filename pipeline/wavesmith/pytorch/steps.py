@@ -34,6 +34,8 @@ class Range(NamedTuple):
     has_zero: bool = True
 
     def holds(self, number: float) -> bool:
+        if isinstance(number, int) and not -(2**63) <= number < 2**64:  # eager cannot even read it
+            return False
         is_special = isinstance(number, float) and not math.isfinite(number) and isinstance(self.high, float)
         return is_special or (self.low <= number <= self.high and (self.has_zero or number != 0))
 
