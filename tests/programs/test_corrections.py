@@ -13,8 +13,10 @@ from wavesmith.bundle import archive
 from wavesmith.cli import main
 from wavesmith.compiler import iree
 from wavesmith.compiler.build import Source
+from wavesmith.compiler.dispatches.source import LeftToIree
 from wavesmith.dtypes import DTYPES
 from wavesmith.ops.program import reading as program
+from wavesmith.ops.program import reductions
 from wavesmith.ops.program.family import FAMILY
 from wavesmith.schedules import Overrides
 from wavesmith.targets import TARGETS
@@ -64,7 +66,9 @@ INTEGER_STEPS = {"math.absi": np.abs, "math.ctpop": lambda x: np.bitwise_count(x
 
 
 @pytest.mark.sampled
-@pytest.mark.parametrize("seed", [s if s < 4 else pytest.param(s, marks=pytest.mark.full) for s in range(30)])
+@pytest.mark.parametrize(
+    "seed", [s if s in (0, 1, 2, 11) else pytest.param(s, marks=pytest.mark.full) for s in range(30)]
+)
 def test_every_op_in_a_contraction_counts(every_place, seed):
     rng, values = random.Random(seed), np.random.default_rng(seed)
     factor = ("f16", "i8", "bf16", "f32")[seed % 4]
@@ -232,12 +236,16 @@ def test_gfx950_gets_no_packed_fma_whose_low_lane_it_can_drop():
     assert not re.search(form, assembly_of(from_text(text, "gfx950")))
 
 
-def test_a_compile_that_times_out_names_its_dispatch():
+def test_a_compile_that_times_out_names_its_dispatch(monkeypatch):
+    def refuse(dispatch):
+        raise LeftToIree("the test wants it so")
+
     text = """func.func @f(%x: tensor<8x50257xf32>) -> tensor<8x50257xf32> {
       %room = tensor.empty() : tensor<8x50257xf32>
       %r = linalg.softmax dimension(1) ins(%x : tensor<8x50257xf32>)
           outs(%room : tensor<8x50257xf32>) -> tensor<8x50257xf32>
       return %r : tensor<8x50257xf32>
     }"""
+    monkeypatch.setattr(reductions, "describe", refuse)  # IREE's own schedule never finishes this width
     with pytest.raises(ws.CompileError, match=r"did not finish in 4 s.*f_dispatch_0_softmax"):
         FAMILY.build("p", Source("p", text.encode()), TARGETS["gfx942"], Overrides(), iree.Options(4))

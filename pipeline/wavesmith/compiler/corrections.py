@@ -102,3 +102,13 @@ def unusual_products(functions: Iterable[ir.Operation]) -> tuple[tuple[str, str]
         if not all(map(is_plain_product, reductions)) and "mma = " in described:
             found.append((ir.symbol(function), iree.without_matrix_instructions(described)))
     return tuple(found)
+
+
+def flags_for_reductions(root: ir.Operation) -> tuple[str, ...]:
+    """IREE fails to share a reduction that subtracts among lanes, and it makes an added negation a subtraction."""
+    for reduction in filter(ir.reduces, ir.walk(root)):
+        *steps, _ = ir.children(reduction)
+        last = [step for step in steps if step is steps[-1] or set(step.results) & set(steps[-1].operands)]
+        if any(step.name in ("arith.subf", "arith.subi", "arith.negf") for step in last):
+            return ("--iree-codegen-llvmgpu-use-reduction-vector-distribution=false",)
+    return ()

@@ -57,10 +57,13 @@ class Sharing(Struct, frozen=True):
         return structs.replace(self, team=min(self.threads, 8 * self.team)) if self.across else self
 
     def lighter(self) -> "Sharing | None":
-        """With fewer registers: a row that they held loops, and a loop loads less at once."""
+        """With fewer registers: a row that they held loops, a loop loads less at once, and then has fewer threads."""
         if self.strategy == "registers":
             return structs.replace(self, strategy="loop")
-        return structs.replace(self, vectors=self.vectors // 2) if self.vectors > 1 else None
+        if self.vectors > 1:
+            return structs.replace(self, vectors=self.vectors // 2)
+        half = self.threads // 2  # a larger workgroup leaves each thread fewer registers
+        return structs.replace(self, threads=half, team=half) if self.team == self.threads > 256 else None
 
     @property
     def longest(self) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from wavesmith.bundle.manifest import Parameter
 from wavesmith.compiler import ir, iree
 from wavesmith.compiler.build import BRIEF_DUMPS, Source, write_payload
-from wavesmith.compiler.corrections import Corrections, unreliable_functions, unusual_products
+from wavesmith.compiler.corrections import Corrections, flags_for_reductions, unreliable_functions, unusual_products
 from wavesmith.compiler.dispatches.source import Dispatch
 from wavesmith.ops.program import interface
 from wavesmith.ops.program.dataflow import Dataflow
@@ -65,6 +65,7 @@ def read(source: Source, target: Target, options: iree.Options, is_scheduled: bo
         for op in ir.walk(dispatched)
         if op.name == "func.func" and op.regions[0].blocks
     ]
+    flags += flags_for_reductions(dispatched)
     signatures = interface.signatures(source, written, dispatched, flow)
     corrections = replace(corrections, without_matrix=unusual_products(each.function for each in dispatches))
     return Program(signatures, interface.named_parameters(written, dispatched, flow), dispatches, flags, corrections)
