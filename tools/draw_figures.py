@@ -18,7 +18,7 @@ def main() -> None:
     colors = ["#2b6cb0" if ratio >= 1 else "#c05621" for ratio in ratios]
     bars = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colors)
     axes.bar_label(bars, [f"{ratio}x" for *_, ratio in rows], padding=3)
-    axes.set(xscale="log", xlim=(0.4, 16), xlabel="wavesmith's speed over the other's, on an NVIDIA H100")
+    axes.set(xscale="log", xlim=(0.4, 16), xlabel="wavesmith's speed over the other's, on an NVIDIA H100 or H200")
     axes.set_xticks([0.5, 1, 2, 4, 8], ["0.5", "1", "2", "4", "8"])
     axes.minorticks_off()
     axes.axvline(1, color="black", linewidth=0.8)
