@@ -4,12 +4,15 @@ import os
 import shutil
 import tempfile
 import zlib
+from collections import defaultdict
 
 import pytest
 
 from places import Place
 
 MAIN_TARGETS = ("gfx942", "gfx950", "gfx1100", "gfx1201")
+_PLACES = {"place", "every_place", "real_place"}
+_MANY_CASES = 8
 
 
 def pytest_addoption(parser):
@@ -23,17 +26,19 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "full: part of the whole sweep only")
     config.addinivalue_line("markers", "sampled: without --full, each case runs on only one of the simulated chips")
+    config.addinivalue_line("markers", "halved: without --full, a seeded half of its cases run")
     config.addinivalue_line("markers", "gpu: needs a real GPU, named with --device")
     # Workers inherit the variable, so they share one cache.
     if "WAVESMITH_CACHE" not in os.environ:
         folder = os.environ["WAVESMITH_CACHE"] = tempfile.mkdtemp(prefix="wavesmith-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder))
+    os.environ["TRITON_CACHE_DIR"] = os.path.join(os.environ["WAVESMITH_CACHE"], "triton")
 
 
 def pytest_generate_tests(metafunc):
     """`place` is the CPU and gfx942. `every_place` adds the other main chips, as --full does to `place`."""
     option = metafunc.config.getoption
-    for fixture in {"place", "every_place", "real_place"} & set(metafunc.fixturenames):
+    for fixture in _PLACES & set(metafunc.fixturenames):
         chips = MAIN_TARGETS if fixture == "every_place" or option("--full") else MAIN_TARGETS[:1]
         names = ["cpu", *(f"sim:{chip}" for chip in chips if fixture != "real_place")]
         if option("--device") or option("--fill-cache"):
@@ -47,6 +52,16 @@ def _is_in_sample(item):
     return not place.is_simulated or place.name == f"sim:{chosen}"
 
 
+def _left_to_the_whole_sweep(items):
+    """A seeded half of the cases of each test that has many, where every case is a compile."""
+    cases = defaultdict(list)
+    for item in items:
+        if _PLACES & set(item.fixturenames) or item.get_closest_marker("halved"):
+            cases[item.function].append(item)
+    shuffled = (sorted(own, key=lambda item: zlib.crc32(item.name.encode())) for own in cases.values())
+    return {item for own in shuffled if len(own) >= _MANY_CASES for item in own[1::2]}
+
+
 def pytest_collection_modifyitems(config, items):
     is_elsewhere = config.getoption("--device") or config.getoption("--fill-cache")
 
@@ -56,11 +71,14 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("sampled") and not config.getoption("--full") and not _is_in_sample(item):
             return False
         if is_elsewhere:
-            return {"place", "every_place", "real_place"} & set(item.fixturenames)
+            return _PLACES & set(item.fixturenames)
         return not item.get_closest_marker("gpu")
 
-    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    items[:] = filter(is_wanted, items)
+    unwanted = {item for item in items if not is_wanted(item)}
+    if not (is_elsewhere or config.getoption("--full")):
+        unwanted |= _left_to_the_whole_sweep([item for item in items if item not in unwanted])
+    config.hook.pytest_deselected(items=[item for item in items if item in unwanted])
+    items[:] = [item for item in items if item not in unwanted]
 
 
 @pytest.fixture

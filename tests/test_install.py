@@ -46,7 +46,7 @@ def test_an_installed_copy_compiles_and_runs(tmp_path, source):
         pytest.skip("needs a git checkout")
     site = tmp_path / "installed"
     run(*pip, "install", "--no-deps", "--no-build-isolation", "--no-compile", "--target", site, package)
-    link_dependencies(site, ["iree-base-runtime", "ml_dtypes", "msgspec", "numpy", "platformdirs"])
+    link_dependencies(site, ["iree-base-runtime", "ml_dtypes", "msgspec", "numpy", "platformdirs", "zstandard"])
     isolated = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site), "WAVESMITH_CACHE": str(tmp_path / "c")}}
 
     compiler = tmp_path / "compiler"

@@ -38,6 +38,7 @@ class Target:
     dies: int = 1  # each with an L2 cache of its own
     lds_bytes: int = 0  # for one workgroup
     lds_bank_bytes: int = 128  # of all the banks together, for a wide read
+    scatters_wide_lds_reads: bool = True  # the lanes that share a pass of a 16-byte read are not neighbours
     vector_registers: int = 0  # a lane's share of one SIMD, at the default wave size
     register_granule: int = 0
     waves_per_simd: int = 0

@@ -12,7 +12,7 @@ def loop(label, body):
 
 
 def main_loop(code):
-    kernel = make_kernel(code)
+    kernel = make_kernel(code, waits=False)
     return find_main_loop(kernel.instructions, kernel.labels)
 
 

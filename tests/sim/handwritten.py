@@ -1,5 +1,7 @@
 """Kernels from a few lines of assembly."""
 
+import re
+
 import numpy as np
 
 from wavesmith.isa.assembly import parse_assembly
@@ -7,8 +9,13 @@ from wavesmith.sim import Options, Region, Simulator
 from wavesmith.targets import TARGETS
 
 
-def make_kernel(body, target="gfx942", pointers=1, lds=0, scratch=0, data="", first_pointer=4, **settings):
-    """The body finds its pointers in s[4:5], s[6:7] and so on, its workgroup in s2 and its thread in v0."""
+def make_text(body, target="gfx942", pointers=1, lds=0, scratch=0, data="", first_pointer=4, waits=True, **settings):
+    """The body finds its pointers in s[4:5], s[6:7] and so on, its workgroup in s2 and its thread in v0.
+
+    With `waits`, each of its memory instructions is followed by a wait for everything.
+    """
+    wait = "s_wait_idle" if target.startswith("gfx12") else "s_waitcnt 0"
+    body = re.sub(r"\b(global|buffer|flat|scratch|ds|s_load|s_atomic)_.*", rf"\g<0>\n{wait}", body) if waits else body
     settings = {
         "group_segment_fixed_size": lds,
         "private_segment_fixed_size": scratch,
@@ -19,6 +26,7 @@ def make_kernel(body, target="gfx942", pointers=1, lds=0, scratch=0, data="", fi
     places = [(n, first_pointer + 2 * n) for n in range(pointers)]
     lines = [".type probe,@function", "probe:"]
     lines += [f"s_load_dwordx2 s[{at}:{at + 1}], {arguments}, {8 * n}" for n, at in reversed(places)]
+    lines += [wait]
     lines += ["s_mov_b32 s2, ttmp9"] if target.startswith("gfx12") else []
     lines += [body, "s_endpgm", ".size probe", data, ".amdhsa_kernel probe"]
     lines += [f".amdhsa_{name} {value}" for name, value in settings.items()]
@@ -26,7 +34,11 @@ def make_kernel(body, target="gfx942", pointers=1, lds=0, scratch=0, data="", fi
     for n in range(pointers):
         lines += [f"      - .offset: {8 * n}", "        .size: 8", "        .value_kind: global_buffer"]
     lines += ["    .name: probe", "amdhsa.version:"]
-    return parse_assembly("\n".join(lines))["probe"]
+    return "\n".join(lines)
+
+
+def make_kernel(*args, **settings):
+    return parse_assembly(make_text(*args, **settings))["probe"]
 
 
 def launch(body, *regions, target="gfx942", grid=(1,), block=None, options=Options(), **settings):  # noqa: B008

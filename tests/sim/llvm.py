@@ -5,9 +5,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from wavesmith.bench import Unavailable, disassembly
-from wavesmith.bench.disassembly import code_file, descriptors_of, listings, literal_of, read_rodata, run_tool
+from wavesmith.bench import Unavailable
+from wavesmith.isa import disassembly, llvm
 from wavesmith.isa.assembly import parse_assembly
+from wavesmith.isa.disassembly import descriptor_of, literal_of, read_section
+from wavesmith.isa.llvm import MissingTool, code_file, run_tool
 
 # The disassembler cannot recover these from a descriptor: they are stored rounded, or folded into one another.
 _LOSSY_SETTINGS = ("next_free_", "reserve_", "inst_pref_size")
@@ -17,12 +19,11 @@ _LOSSY_SETTINGS = ("next_free_", "reserve_", "inst_pref_size")
 def skipping_if_unavailable():
     try:
         yield
-    except Unavailable as reason:
+    except (Unavailable, MissingTool) as reason:
         pytest.skip(str(reason))
 
 
-find_tool = skipping_if_unavailable()(disassembly.find_tool)
-disassemble = skipping_if_unavailable()(disassembly.disassemble)
+find_tool = skipping_if_unavailable()(llvm.find_tool)
 
 
 def _chip_flags(target_name, true16, wave64):
@@ -80,7 +81,7 @@ def _linked(kernel, listing, position, path):
         distance = listing[kernel.labels[match[1]]].address - listing[kernel.labels[match[2]]].address
         return f"{head} lit({(distance >> 32 if match[3] == '>>32' else distance) % 2**32:#x})"
     if "@rel32@lo" in last:
-        same = _table_matches(kernel, listing, position, read_rodata(path))
+        same = _table_matches(kernel, listing, position, read_section(path))
         assert same, f"{kernel.name}: the text and the code differ in table {last}"
         return f"{head} {literal_of(line):#x}"
     # The high half is only a sign: tables lie before the code.
@@ -92,13 +93,13 @@ def _respelled(texts, flags):
     with code_file() as path:
         source = "\n".join([".type respelled,@function", "respelled:", *texts, ""])
         run_tool("llvm-mc", "--triple=amdgcn-amd-amdhsa", "--filetype=obj", *flags, "-o", path, stdin=source)
-        return [line.text for line in listings(path, ["respelled"], flags)["respelled"]]
+        return [line.text for line in disassembly.listing(path, "respelled", flags)]
 
 
 def _assert_same_instructions(kernel, assembly_lines, path, target_name):
     true16 = any(re.search(r"\bv\d+\.[lh]\b", instruction.text) for instruction in kernel.instructions)
     flags = _chip_flags(target_name, true16, kernel.descriptor.get("wavefront_size32") != "1")
-    listing = _without_padding(kernel, assembly_lines, listings(path, [kernel.name], flags)[kernel.name])
+    listing = _without_padding(kernel, assembly_lines, disassembly.listing(path, kernel.name, flags))
     texts = [_linked(kernel, listing, position, path) for position in range(len(listing))]
     unlike = [position for position, line in enumerate(listing) if line.text != texts[position]]
     if not unlike:
@@ -119,10 +120,9 @@ def assert_text_is_code(code_object: bytes, assembly: str, target_name: str) -> 
     with code_file(code_object) as path:
         names = set(re.findall(r"(\S+)\.kd$", run_tool("llvm-objdump", "--syms", path), re.MULTILINE))
         assert names == set(kernels), f"the text has kernels {sorted(kernels)}, the code {sorted(names)}"
-        descriptors = descriptors_of(path, kernels, target_name)
         for kernel in kernels.values():
             _assert_same_instructions(kernel, assembly.splitlines(), path, target_name)
-            for setting, value in re.findall(r"\t\.amdhsa_(\w+) (\S+)", descriptors[kernel.name]):
+            for setting, value in re.findall(r"\t\.amdhsa_(\w+) (\S+)", descriptor_of(path, kernel.name, target_name)):
                 stated = kernel.descriptor.get(setting, value)
                 same = stated == value or setting.startswith(_LOSSY_SETTINGS)
                 assert same, f"{kernel.name}: {setting} is {stated} in the text and {value} in the code"

@@ -32,7 +32,6 @@ pytestmark = [
 ]
 
 
-code_object = skipping_if_unavailable()(bitsandbytes_rocm.code_object)
 find_kernel = skipping_if_unavailable()(bitsandbytes_rocm.find_kernel)
 quantize_nf4 = skipping_if_unavailable()(bitsandbytes_rocm.quantize_nf4)
 
@@ -63,7 +62,7 @@ def test_dequantize_scales_the_table_and_rounds_once(target_name, dtype, block):
     absmax = np.pad(RECORDED[f"nf4_{dtype}_{block}_absmax"], (0, 1024 // block), constant_values=np.nan)
     count = len(RECORDED["x"])
     result = np.zeros(count, DTYPES[dtype])
-    kernel = find_kernel(target_name, f"kDequantizeBlockwiseI{MANGLED_TYPES[dtype]}Li512E")
+    kernel = find_kernel(target_name, f"kDequantizeBlockwiseI{MANGLED_TYPES[dtype]}Li512ELi64ELi8ELi2E")
     regions = [Region.of("data", data), Region.of("absmax", absmax), output("result", result)]
     with Simulator(TARGETS[target_name]).call(regions) as call:
         pointers = [array.ctypes.data for array in (data, absmax, result)]

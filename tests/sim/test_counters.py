@@ -9,11 +9,11 @@ from sim.handwritten import launch
 def test_instructions_are_counted_by_class_for_each_wave_that_runs_them():
     code = "s_mov_b32 s8, 3\n.Lloop:\nv_mov_b32 v1, 0\ns_nop 0\ns_sub_u32 s8, s8, 1\ns_cbranch_scc0 .Lloop\ns_barrier"
     counters = launch(code, grid=[5], block=[128])
-    each = {"valu": 4, "salu": 5, "vmem": 0, "smem": 0, "lds": 0, "branch": 5, "barrier": 1, "wait": 4}
+    each = {"valu": 4, "salu": 5, "vmem": 0, "smem": 0, "lds": 0, "branch": 5, "barrier": 1, "wait": 5}
     assert (counters.workgroups, counters.waves) == (5, 10)
     assert counters.as_dict()["instructions"] == {name: 10 * count for name, count in each.items()}
     doubled = json.loads(json.dumps((counters + counters).as_dict()))
-    assert doubled["total_instructions"] == 2 * 10 * 19
+    assert doubled["total_instructions"] == 2 * 10 * 20
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,9 @@ def test_nontemporal_share(target, mark):
         ("gfx942", "ds_read_b32 v1", 132, 2, 0),
         ("gfx942", "ds_read_b128 v[4:7]", 16, 8, 0),
         ("gfx950", "ds_read_b128 v[4:7]", 16, 4, 0),
-        ("gfx950", "ds_read_b32 v1", 8, 4, 2),
+        ("gfx950", "ds_read_b32 v1", 4, 1, 0),
+        ("gfx950", "ds_read_b32 v1", 8, 2, 1),
+        ("gfx950", "ds_read_b128 v[4:7]", 20, 64, 60),
         ("gfx950", "ds_read_b64 v[4:5]", 8, 2, 0),
         ("gfx950", "ds_read_b64_tr_b16 v[4:5]", 16, 4, 2),
         ("gfx950", "ds_read2_b64 v[4:7]", 8, 8, 0),
@@ -64,6 +66,9 @@ def test_lds_bank_conflicts(target, read, stride, passes, conflicts):
         ("gfx950", "ds_read_b128 v[4:7], v2", [1, 2, 3, *range(12, 16), *range(20, 28)]),
         ("gfx950", "ds_write_b128 v2, v[4:7]", list(range(1, 8))),
         ("gfx950", "ds_write_b64 v2, v[4:5]", list(range(1, 16))),
+        ("gfx950", "ds_read_b32 v4, v2", list(range(1, 64))),
+        ("gfx1100", "ds_load_b128 v[4:7], v2", [1, 2, 3, 20, 21, 22, 23]),
+        ("gfx1201", "ds_load_b128 v[4:7], v2", list(range(1, 8))),
     ],
 )
 def test_only_lanes_of_one_phase_conflict(target, code, lane_zero_meets):
@@ -71,7 +76,7 @@ def test_only_lanes_of_one_phase_conflict(target, code, lane_zero_meets):
         two_lanes = f"s_mov_b64 exec, 1\ns_bitset1_b64 exec, {lane}\nv_lshlrev_b32 v2, 8, v0\n"
         return launch(two_lanes + code, target=target, lds=16384).lds_bank_conflicts
 
-    assert [lane for lane in range(1, 64) if conflicts(lane)] == lane_zero_meets
+    assert [lane for lane in range(1, 64 if "gfx9" in target else 32) if conflicts(lane)] == lane_zero_meets
 
 
 def test_the_main_loop_is_counted_apart():
@@ -86,4 +91,4 @@ def test_the_main_loop_is_counted_apart():
         s_cbranch_scc0 .Lloop"""
     counters = launch(code, lds=512, grid=[2])
     assert (counters.lds_passes, counters.main_loop_lds_passes, counters.main_loop_lds_bank_conflicts) == (32, 24, 12)
-    assert counters.main_loop_instructions == 24
+    assert counters.main_loop_instructions == 30

@@ -34,7 +34,7 @@ def test_an_error_names_the_kernel_workgroup_lane_and_instruction():
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.kernel, error.workgroup, error.wave, error.lane) == ("probe", (2, 0, 0), 1, 5)
     assert error.instruction.mnemonic == "global_load_ubyte"
-    assert str(error).endswith("workgroup (2, 0, 0), wave 1, lane 5, line 5: global_load_ubyte v1, v2, s[4:5]]")
+    assert str(error).endswith("workgroup (2, 0, 0), wave 1, lane 5, line 6: global_load_ubyte v1, v2, s[4:5]]")
 
 
 @pytest.mark.parametrize("code", [LOAD, STORE])
@@ -270,7 +270,7 @@ def test_a_trap():
         ("v_mov_b32 s1, v0", "s1 is not a vector register"),
         ("v_mov_b32 v1, tba_lo", "unknown operand tba_lo"),
         ("v_add_f64 v[2:3], v0, v[2:3]", "v0 is not a register of 64 bits"),
-        ("s_setreg_b32 hwreg(HW_REG_MODE), s0", "unknown instruction s_setreg_b32"),
+        ("s_setreg_b32 hwreg(HW_REG_TRAPSTS), s0", "unknown instruction s_setreg_b32"),
     ],
 )
 def test_what_is_unknown_is_named_even_where_no_wave_goes(line, message):
@@ -278,8 +278,13 @@ def test_what_is_unknown_is_named_even_where_no_wave_goes(line, message):
         launch(f"s_endpgm\n{line}")
 
 
-def test_a_kernel_that_flushes_subnormals_is_refused():
+def test_all_that_is_unknown_is_named_at_once():
+    with reports("unsupported", "v_first.*v_second .* at line 5; .*v_third"):
+        launch("v_first v1, v0\nv_second v1, v0\nv_first v1, v0\nv_third v1, v0")
+
+
+def test_a_float_mode_that_is_not_modelled_is_refused():
     with reports("unsupported", "float_denorm_mode_32"):
-        launch("", float_denorm_mode_32=1)
-    with reports("unsupported", "outlasts a block"):
-        launch("s_denorm_mode 12")
+        launch("v_add_f32 v1, v0, v0", float_denorm_mode_32=1)
+    with reports("unsupported", "float_round_mode_32 1 for v_add_f32"):
+        launch("s_round_mode 1\nv_add_f32 v1, v0, v0")

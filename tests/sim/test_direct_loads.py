@@ -38,8 +38,9 @@ THREAD = np.arange(128)
 
 def run(steps, resident=None):
     result = np.zeros(128, np.uint32)
-    code = START + "\n".join(STEPS.get(step, step) for step in steps) + "\nglobal_store_dword v2, v1, s[6:7]"
-    launch(code, SOURCE, result, target="gfx950", grid=[3], block=[128], lds=4096, options=Options(resident=resident))
+    lines = [*(STEPS.get(step, step) for step in steps), STEPS["wait_lds"], "global_store_dword v2, v1, s[6:7]"]
+    settings = {"grid": [3], "block": [128], "lds": 4096, "options": Options(resident=resident), "waits": False}
+    launch(START + "\n".join(lines), SOURCE, result, target="gfx950", **settings)
     return result
 
 
@@ -54,7 +55,7 @@ def run(steps, resident=None):
         ("load plain_store wait1 read_own", THREAD + 1),
         ("load load_again wait0 read_own", (THREAD ^ 64) + 1),
         ("load_beyond wait0 read_beyond", np.where(THREAD < 122, THREAD + 129, 0)),
-        ("load wait0 barrier read_other wait_lds barrier load_again", (THREAD ^ 64) + 1),
+        ("load wait0 barrier read_other barrier load_again", (THREAD ^ 64) + 1),
     ],
 )
 def test_a_load_lands_at_the_wait_that_covers_it(steps, expected, resident):
@@ -73,13 +74,13 @@ def test_a_load_lands_at_the_wait_that_covers_it(steps, expected, resident):
         ("load write", "has not waited for its load"),
         ("load barrier wait0 read_other", "no barrier since|has not waited"),
         ("load wait0 barrier read_other wait_lds load_again", "no barrier since|has not waited"),
-        ("load wait0 barrier read_other barrier load_again", "had not waited for its read"),
+        ("write barrier read_other", "had not waited for its write"),
     ],
 )
-def test_a_missing_wait_or_barrier_is_a_race(steps, message, resident):
+def test_a_missing_wait_or_barrier(steps, message, resident):
     with pytest.raises(SimulationError, match=message) as caught:
         run(steps.split(), resident)
-    assert caught.value.kind == "lds-race"
+    assert caught.value.kind == ("missing-wait" if "waited" in caught.value.detail else "lds-race")
 
 
 def test_a_wide_load_gives_each_lane_16_bytes():

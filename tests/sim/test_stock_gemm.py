@@ -50,6 +50,7 @@ def small_gemm(intrinsic):
 
 
 @pytest.mark.parametrize("target, intrinsic", [(target, name) for target in INTRINSICS for name in INTRINSICS[target]])
+@pytest.mark.halved
 def test_each_matrix_instruction(target, intrinsic):
     compiled = compile_gemms(map(small_gemm, INTRINSICS[target]), target)
     gemm = small_gemm(intrinsic)
@@ -78,14 +79,14 @@ def test_direct_loads_and_transposing_reads(gemm, marks, options):
 @pytest.mark.parametrize(
     "pattern, replacement, message",
     [
-        (r"vmcnt\((\d+)\)", lambda match: f"vmcnt({int(match[1]) + 1})", "has not waited for its load"),
-        (r"s_barrier", "s_nop 0", "LDS byte"),
+        (r"vmcnt\((\d+)\)", lambda match: f"vmcnt({int(match[1]) + 1})", "missing-wait: "),
+        (r"s_barrier", "s_nop 0", "(lds-race|missing-wait): .*LDS byte"),
     ],
 )
-def test_a_pipeline_with_a_laxer_wait_or_no_barrier_is_a_race(pattern, replacement, message):
+def test_a_pipeline_with_a_laxer_wait_or_no_barrier_is_caught(pattern, replacement, message):
     compiled = compile_gemms(STAGED, "gfx950")
     broken = parse_assembly(re.sub(pattern, replacement, compiled.assembly))[compiled.kernel(DIRECT.name).name]
-    with pytest.raises(SimulationError, match=f"lds-race: .*{message}"):
+    with pytest.raises(SimulationError, match=message):
         run_gemm(compiled, DIRECT, "gfx950", kernel=broken)
 
 

@@ -16,6 +16,7 @@ _COMMANDS = (
     "compile",
     "inspect",
     "run",
+    "simulate",
     "verify",
     "export",
     "quantize",

@@ -1,5 +1,7 @@
 """Read and write .npy and safetensors files."""
 
+import math
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,12 +13,13 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from wavesmith.dtypes import DType
-from wavesmith.errors import ArgumentError
-from wavesmith.files import FileKind, head, replacing
+from wavesmith.dtypes import DType, find_dtype
+from wavesmith.errors import ArgumentError, suggest
+from wavesmith.files import FileKind, head, replacing, user_path
 from wavesmith.ops.quantize.storage.tensor_files import TYPE_NAMES
 
 SAFETENSORS = ".safetensors"
+_LINE_BYTES = 128
 _FROM_RUN = {"written_by": "wavesmith run"}
 _SAFETENSORS_TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
@@ -43,6 +46,35 @@ def read_safetensors(path: Path) -> dict[str, NDArray[Any]]:
         for name, tensor in tensors.items()
         if tensor["dtype"] in _SAFETENSORS_TYPES
     }
+
+
+def zeros(dtype: DType, shape: tuple[int, ...]) -> NDArray[Any]:
+    """They start on a cache line, and take no memory until they are touched."""
+    room = np.zeros(math.prod(shape) * dtype.size + _LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype.numpy, room, -room.ctypes.data % _LINE_BYTES)
+
+
+def file_and_tensor(word: str) -> tuple[Path, str]:
+    file, _, tensor = word.rpartition(":") if f"{SAFETENSORS}:" in word.lower() else (word, "", "")
+    return user_path(file), tensor
+
+
+def read_array(word: str, expected: DType | None, usual_tensor: str = "") -> NDArray[Any]:
+    """From FILE.npy, FILE.safetensors[:TENSOR] or zeros:TYPE:SHAPE."""
+    if word.startswith("zeros:"):
+        if not (match := re.fullmatch(r"zeros:(\w+):([0-9]{1,12}(?:x[0-9]{1,12}){0,7})", word)):
+            raise ArgumentError(f"{word!r:.60} is not zeros:TYPE:SHAPE, such as zeros:f32:64x128")
+        if math.prod(shape := tuple(map(int, match[2].split("x")))) > 2**48:
+            raise ArgumentError(f"{word} is too large")
+        return zeros(find_dtype(match[1]), shape)
+    file, tensor = file_and_tensor(word)
+    if not file.name.lower().endswith(SAFETENSORS):
+        return read_npy(file, expected)
+    tensors = read_safetensors(file)
+    tensor = tensor or (next(iter(tensors)) if len(tensors) == 1 else usual_tensor)
+    if tensor not in tensors:
+        raise ArgumentError(f"{file} has no tensor {tensor!r} of a supported type; {suggest(tensor, tensors)}")
+    return tensors[tensor]
 
 
 def kind_of(path: Path, names: Collection[str]) -> FileKind:

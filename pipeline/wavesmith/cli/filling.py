@@ -2,12 +2,13 @@
 
 import argparse
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wavesmith.bundle.conventions.matrix import ANY_LAYOUT, MAX_SIZE, Facts, Size, best_fit
 from wavesmith.bundle.manifest import Bundle, Kernel
 from wavesmith.codegen.tiles.product import values_per_element
-from wavesmith.errors import counted
+from wavesmith.errors import ArgumentError, counted
 from wavesmith.targets import find_target
 
 
@@ -30,29 +31,36 @@ class Filling:
         )
 
 
-def parse_size(text: str) -> Size:
-    if not re.fullmatch(r"[0-9]{1,10}(x[0-9]{1,10}){2,3}", text):
-        raise argparse.ArgumentTypeError(f"{text!r:.40} is not MxNxK or BATCHESxMxNxK, such as 3072x3264x1536")
-    *batches, m, n, k = sizes = [int(word) for word in text.split("x")]
+def parse_sizes(text: str) -> list[int]:
+    if not re.fullmatch(r"[0-9]{1,10}(x[0-9]{1,10}){0,3}", text):
+        raise argparse.ArgumentTypeError(f"{text!r:.40} is not MxNxK, BATCHESxMxNxK or a shape, such as 3072x3264x1536")
+    sizes = [int(word) for word in text.split("x")]
     if not 1 <= min(sizes) <= max(sizes) <= MAX_SIZE:
         raise argparse.ArgumentTypeError(f"sizes are from 1 to {MAX_SIZE}")
-    return Size(m, n, k, *batches)
+    return sizes
+
+
+def product_size(sizes: Sequence[int]) -> Size:
+    if len(sizes) < 3:
+        raise ArgumentError("a product's --size is MxNxK or BATCHESxMxNxK, such as 3072x3264x1536")
+    return Size(*sizes[-3:], *sizes[:-3])
 
 
 def _takes(facts: Facts, size: Size) -> bool:
     return all(fixed in (0, given) for fixed, given in zip((facts.m, facts.n, facts.k), size, strict=False))
 
 
-def fillings(bundle: Bundle, kernel: Kernel, target: str, size: Size | None) -> dict[str, Filling]:
-    """By module. With `size`, for the variant that it takes in each layout. Without, for those of one fixed size."""
+def fillings(bundle: Bundle, kernel: Kernel, target: str, sizes: Sequence[int] | None) -> dict[str, Filling]:
+    """By module. With `sizes`, for the variant that they take in each layout. Without, for those of one fixed size."""
     units = find_target(target).compute_units
     if kernel.family != "gemm" or not units:
         return {}
     per_element = values_per_element(kernel.definition.get("format", ""))
     variants = {variant.module: Facts.of(variant) for variant in bundle.on(target, kernel.variants)}
-    if size is None:
+    if sizes is None:
         taken = {name: Size(facts.m, facts.n, facts.k) for name, facts in variants.items() if facts.m}
     else:
+        size = product_size(sizes)
         stored, taken = size._replace(k=-(-size.k // per_element)), {}
         for layout in {facts.layout for facts in variants.values()} - {ANY_LAYOUT}:
             if able := [name for name, facts in variants.items() if facts.layout == layout and _takes(facts, stored)]:

@@ -1,23 +1,28 @@
-"""Show each kernel's schedule and what its machine code holds. Runs nothing from the file."""
+"""Show each kernel's schedule and what its machine code holds. Runs nothing from the file, outside the simulator."""
 
 import argparse
+import itertools
 import json
+import textwrap
 from collections import Counter
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from wavesmith.bundle.conventions.matrix import Size
 from wavesmith.bundle.manifest import Bundle, Kernel, Parameter
-from wavesmith.cli.filling import Filling, fillings, parse_size
+from wavesmith.cli import reports
+from wavesmith.cli.filling import Filling, fillings, parse_sizes
 from wavesmith.cli.main_loop import main_loop_lines
+from wavesmith.cli.stand_ins import stand_ins
 from wavesmith.cli.text import items, spelled, table
-from wavesmith.errors import BundleError
+from wavesmith.errors import ArgumentError, BundleError
+from wavesmith.files import check_outputs
 from wavesmith.isa.main_loop import MainLoop
 from wavesmith.isa.summary import CodeSummary, MemoryAccess, split_functions, summarize
+from wavesmith.runtime.devices import SimulatedDevice
 from wavesmith.runtime.loading import Kernels, read_bundle
 from wavesmith.runtime.signature import spell_requirement
 from wavesmith.targets import find_target
@@ -25,9 +30,9 @@ from wavesmith.targets import find_target
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_selection(parser)
-    parser.add_argument(
-        "--size", type=parse_size, metavar="MxNxK", help="show the variant that a product of this size takes"
-    )
+    described = "show the variant that a product of this size takes; with --time, also other kernels' shape"
+    parser.add_argument("--size", type=parse_sizes, metavar="MxNxK", help=described)
+    reports.add_timing(parser, "each kernel's time on each gfx target")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--asm", action="store_true", help="print the assembly")
     form.add_argument("--json", action="store_true", help="print everything as JSON")
@@ -50,17 +55,41 @@ def read_selection(options: argparse.Namespace) -> tuple[Bundle, list[Kernel], l
 
 def run(options: argparse.Namespace) -> None:
     bundle, kernels, targets = read_selection(options)
+    if options.asm and reports.is_timing(options):
+        raise ArgumentError("--asm prints only the assembly, so it takes no --time")
     if options.asm:
         _print_assembly(bundle, kernels, targets)
         return
-    reports = [_report(bundle, kernel, targets, options.size) for kernel in kernels]
+    described = [_report(bundle, kernel, targets, options.size) for kernel in kernels]
+    texts = [_as_text(kernel, report) for kernel, report in zip(kernels, described, strict=True)]
+    if reports.is_timing(options):
+        _add_estimates(options, bundle, targets, described, texts)
     if options.json:
-        manifest = bundle.manifest
-        print(
-            json.dumps({"format": manifest.format, "iree_version": manifest.iree_version, "kernels": reports}, indent=2)
-        )
+        whole = {"format": bundle.manifest.format, "iree_version": bundle.manifest.iree_version, "kernels": described}
+        print(json.dumps(whole, indent=2))
         return
-    print("\n\n".join(_as_text(kernel, report) for kernel, report in zip(kernels, reports, strict=True)))
+    print("\n\n".join(texts))
+
+
+def _add_estimates(
+    options: argparse.Namespace, bundle: Bundle, targets: list[str], described: list[dict[str, Any]], texts: list[str]
+) -> None:
+    check_outputs(reports.timeline_outputs(options), [options.file])
+    devices, every = [SimulatedDevice(name) for name in targets if find_target(name).generation], []
+    if not devices:
+        raise ArgumentError(f"--time estimates gfx code, and there is only code for {', '.join(targets)}")
+    for (number, report), device in itertools.product(enumerate(described), devices):
+        kernels, chip = Kernels(bundle, device), device.target.name
+        try:
+            for label, inputs in stand_ins(kernels.describe(report["name"]), options.size):
+                every += (estimates := device.estimate(partial(kernels[report["name"]], **inputs)))
+                entry = {"target": chip, "size": label, "launches": [each.as_dict() for each in estimates]}
+                report.setdefault("estimates", []).append(entry)
+                texts[number] += f"\n\n  {label} on {chip}\n" + textwrap.indent("\n".join(map(str, estimates)), "    ")
+        except ArgumentError as error:
+            report.setdefault("estimates", []).append({"target": chip, "reason": str(error)})
+            texts[number] += f"\n\n  no estimate on {chip}: {error}"
+    reports.write_timeline(options, every)
 
 
 def _print_assembly(bundle: Bundle, kernels: list[Kernel], targets: list[str]) -> None:
@@ -92,7 +121,7 @@ def _counted(accesses: tuple[MemoryAccess, ...]) -> list[dict[str, Any]]:
     ]
 
 
-def _report(bundle: Bundle, kernel: Kernel, targets: list[str], size: Size | None) -> dict[str, Any]:
+def _report(bundle: Bundle, kernel: Kernel, targets: list[str], size: list[int] | None) -> dict[str, Any]:
     variants = []
     for target in targets:
         filled = fillings(bundle, kernel, target, size)

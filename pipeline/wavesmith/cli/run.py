@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from wavesmith.bundle.manifest import Parameter
-from wavesmith.cli.array_files import SAFETENSORS, kind_of, read_npy, read_safetensors, write_arrays
-from wavesmith.cli.text import literal, table
+from wavesmith.cli import reports
+from wavesmith.cli.array_files import SAFETENSORS, file_and_tensor, kind_of, read_array, read_safetensors, write_arrays
+from wavesmith.cli.text import literal
 from wavesmith.dtypes import DTYPES
 from wavesmith.errors import ArgumentError, suggest
 from wavesmith.files import check_outputs, is_stream, user_path
@@ -25,13 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "inputs",
         nargs="*",
         metavar="[NAME=]INPUT",
-        help="a .npy file, FILE.safetensors:TENSOR or a number; a whole safetensors file gives its tensors by name",
+        help="a .npy file, FILE.safetensors:TENSOR, zeros:TYPE:SHAPE or a number;"
+        " a whole safetensors file gives its tensors by name",
     )
     add("-o", "--output", action="append", default=[], type=Path, help="a .npy for each result, or one .safetensors")
     add("-d", "--device", default="cpu", help="cpu (default), hip:N, cuda:N or sim:<gfx target>")
     add("--launcher", choices=LAUNCHERS, help="run through IREE's runtime, or launch directly from the plan")
     add_parameters(parser)
     add("--stats", action="store_true", help="print the simulator's counters for each launch")
+    reports.add_timing(parser, "each launch's time on a simulated device, in place of running it,")
 
 
 def add_parameters(parser: argparse.ArgumentParser) -> None:
@@ -43,13 +46,18 @@ def run(options: argparse.Namespace) -> None:
     device = find_device(options.device)
     if options.stats and not isinstance(device, SimulatedDevice):
         raise ArgumentError("--stats counts in the simulator; add a device such as --device sim:gfx942")
+    if reports.is_timing(options) and (options.output or options.stats or not isinstance(device, SimulatedDevice)):
+        raise ArgumentError("--time takes a device such as --device sim:gfx942, and neither -o nor --stats")
     kernels = load(options.file, device, options.parameters)
     kernel = kernels.describe(options.kernel)
     outputs = _share_out(options.output, [parameter.name for parameter in kernel.returned])
-    named = [_file_and_tensor(text)[0] for word in options.inputs for text in (word, word.partition("=")[2])]
+    named = [file_and_tensor(text)[0] for word in options.inputs for text in (word, word.partition("=")[2])]
     read = [options.file, *named, *(options.parameters or ())]
-    check_outputs([(path, kind_of(path, names)) for path, names in outputs], read)
+    check_outputs([(path, kind_of(path, names)) for path, names in outputs] + reports.timeline_outputs(options), read)
     inputs = read_inputs(options.inputs, kernel.passed)
+    if reports.is_timing(options) and isinstance(device, SimulatedDevice):
+        reports.print_estimates(options, device.estimate(lambda: kernels[options.kernel](**inputs)))
+        return
     returned = kernels[options.kernel](**inputs, launcher=options.launcher)
     results = {
         parameter.name: np.asarray(result)
@@ -62,17 +70,7 @@ def run(options: argparse.Namespace) -> None:
     for name, result in results.items() if not options.output else ():
         print(f"{name}: {result.dtype.name}{list(result.shape)}\n{result}")
     if options.stats and isinstance(device, SimulatedDevice):
-        for name, counters in device.launches:
-            print(f"{name} (counted in the simulator)\n{table(_rows(counters.as_dict()), '  ')}")
-
-
-def _rows(counts: dict[str, Any]) -> list[tuple[str, str]]:
-    flat = {
-        f"{inner} {name}".strip().replace("_", " "): number
-        for name, value in counts.items()
-        for inner, number in (value.items() if isinstance(value, dict) else [("", value)])
-    }
-    return [(name, f"{number:.1%}" if isinstance(number, float) else f"{number:,}") for name, number in flat.items()]
+        reports.print_counters(device)
 
 
 def _share_out(paths: Sequence[Path], names: list[str]) -> list[tuple[Path, list[str]]]:
@@ -85,11 +83,6 @@ def _share_out(paths: Sequence[Path], names: list[str]) -> list[tuple[Path, list
     if paths and len(paths) != len(names):
         raise ArgumentError(f"the kernel has {len(names)} results; give an -o for each, or one {SAFETENSORS} file")
     return [(path, [name]) for path, name in zip(paths, names, strict=False)]
-
-
-def _file_and_tensor(word: str) -> tuple[Path, str]:
-    file, _, tensor = word.rpartition(":") if f"{SAFETENSORS}:" in word.lower() else (word, "", "")
-    return user_path(file), tensor
 
 
 def read_inputs(words: Sequence[str], parameters: Sequence[Parameter]) -> dict[str, Any]:
@@ -123,13 +116,5 @@ def read_inputs(words: Sequence[str], parameters: Sequence[Parameter]) -> dict[s
 def _read_one(word: str, parameter: Parameter) -> Any:
     if not isinstance(number := literal(word), str):
         return number
-    file, tensor = _file_and_tensor(word)
-    if not file.name.lower().endswith(SAFETENSORS):
-        array = read_npy(file, DTYPES[parameter.dtype])
-    else:
-        tensors = read_safetensors(file)
-        tensor = tensor or (next(iter(tensors)) if len(tensors) == 1 else parameter.name)
-        if tensor not in tensors:
-            raise ArgumentError(f"{file} has no tensor {tensor!r} of a supported type; {suggest(tensor, tensors)}")
-        array = tensors[tensor]
+    array = read_array(word, DTYPES[parameter.dtype], parameter.name)
     return array.item() if parameter.is_scalar and not array.shape else array

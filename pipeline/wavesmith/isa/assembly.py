@@ -3,6 +3,7 @@
 import codecs
 import re
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,16 @@ class Instruction:
     line: int
     text: str
     paired: "Instruction | None" = None  # the second half of a dual issue
+    source: str = ""  # file:line of what it was compiled from, if the code says
+    address: int = 0  # in a code object, which has no lines
+
+    @property
+    def place(self) -> str:
+        own = f"line {self.line}" if self.line else f"address {self.address:#x}"
+        return f"{self.source}, {own}" if self.source else own
+
+    def __str__(self) -> str:
+        return " ".join(self.text.split())
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,7 @@ class Argument:
     kind: str  # global_buffer, by_value, hidden_block_count_x, ...
     offset: int
     size: int
+    name: str = ""
 
 
 @dataclass
@@ -45,6 +57,10 @@ class GfxKernel:
     required_block: tuple[int, ...] = ()  # the only workgroup size that it may be launched with, if any
     constants: Constants = field(default_factory=Constants)  # shared by the kernels of one file
 
+    @property
+    def explicit_arguments(self) -> list[Argument]:
+        return [each for each in self.arguments if not each.kind.startswith("hidden_")]
+
 
 _WORD = re.compile(r"(?:[^\s,()\[\]]|\((?:[^()]|\([^()]*\))*\)|\[(?:[^\[\]]|\[[^\[\]]*\])*\])+|,")
 _METADATA_ENTRY = re.compile(r"( *)(- )?\.(\w+): *(.*)")
@@ -53,14 +69,15 @@ _CODE = re.compile(r'(?:[^;"]|"(?:[^"\\]|\\.)*")*')  # a line up to its comment
 _INTEGER_BYTES = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 
 
-def parse_instruction(text: str, line: int = 0) -> Instruction:
+def parse_instruction(text: str, line: int = 0, source: str = "") -> Instruction:
     first, _, second = text.partition("::")
+    first = re.sub(r":\s+", ":", first) if ":" in first else first
     mnemonic, *words = _WORD.findall(first)
     # Commas join the operands; whatever follows the last of them is a modifier.
     count = 2 * words.count(",") + 1
     operands = tuple(word for word in words[:count] if word != ",")
     paired = parse_instruction(second.strip(), line) if second else None
-    return Instruction(mnemonic, operands, tuple(words[count:]), line, text, paired)
+    return Instruction(mnemonic, operands, tuple(words[count:]), line, text, paired, source)
 
 
 def parse_assembly(text: str) -> dict[str, GfxKernel]:
@@ -68,12 +85,17 @@ def parse_assembly(text: str) -> dict[str, GfxKernel]:
     functions: dict[str, GfxKernel] = {}
     current = described = None
     target, constants, in_object = "", Constants(), False
+    files, source = dict[str, str](), ""
     for number, raw in enumerate(text.splitlines(), 1):
         line = _without_comment(raw)
         if match := re.match(r"\.amdgcn_target\s.*-(gfx\w+)", line):
             target, constants = match[1], Constants()
-        elif match := re.fullmatch(r"\.type\s+(.+),@function", line):
-            name = match[1].strip('"')
+        elif match := re.match(r"\.loc\s+(\d+)\s+(\d+)", line):
+            source = _source(f"{files.get(match[1], '?')}:{match[2]}", raw)
+        elif match := re.match(r'\.file\s+(\d+)\s+(?:"(.*?)"\s+)?"(.*?)"', line):
+            files[match[1]] = PurePath(match[3]).name
+        elif match := re.fullmatch(r"\.type\s+(.+),\s*@function", line):
+            name, source = match[1].strip('"'), ""
             current = functions[name] = GfxKernel(name, target=target, constants=constants)
         elif re.fullmatch(r"\.type\s+\S+,@object", line):
             current, in_object = None, True
@@ -92,20 +114,26 @@ def parse_assembly(text: str) -> dict[str, GfxKernel]:
         elif current and line.endswith(":"):
             current.labels[line[:-1]] = len(current.instructions)
         elif current and line and not line.startswith("."):
-            current.instructions.append(parse_instruction(line, number))
+            current.instructions.append(parse_instruction(line, number, source))
     for block in re.findall(r"^amdhsa\.kernels:\n(.*?)^amdhsa\.", text, re.MULTILINE | re.DOTALL):
         for entry in re.split(r"^(?=  - )", block, flags=re.MULTILINE)[1:]:
             metadata, arguments = _read_metadata(entry)
-            kernel = functions[metadata["name"]]
+            kernel = functions[metadata.get("symbol", metadata["name"]).removesuffix(".kd")]
             kernel.metadata, kernel.arguments = metadata, arguments
             if match := _REQUIRED_BLOCK.search(entry):
                 kernel.required_block = tuple(map(int, match.groups()))
     return {name: function for name, function in functions.items() if function.descriptor}
 
 
+def _source(own: str, directive: str) -> str:
+    """LLVM's comment on a .loc lists the calls that inlined it. Line 0 is code that belongs to none."""
+    callers = re.findall(r"@\[ (?:[^@]*/)?([^/@]+?:\d+)(?::\d+)? ", directive)
+    return " from ".join(each for each in (own, *callers) if not each.endswith(":0"))
+
+
 def _without_comment(line: str) -> str:
     code = _CODE.match(line) if '"' in line else None
-    return (code[0] if code else line.partition(";")[0]).strip()
+    return (code[0] if code else line.partition(";")[0].partition("//")[0]).strip()
 
 
 def _read_data(line: str, constants: Constants) -> None:
@@ -138,4 +166,4 @@ def _read_metadata(entry: str) -> tuple[dict[str, str], list[Argument]]:
         if dash:
             arguments.append({})
         arguments[-1][key] = value
-    return metadata, [Argument(a["value_kind"], int(a["offset"]), int(a["size"])) for a in arguments]
+    return metadata, [Argument(a["value_kind"], int(a["offset"]), int(a["size"]), a.get("name", "")) for a in arguments]

@@ -4,8 +4,9 @@ import ctypes
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,9 @@ from wavesmith.runtime.views import HOST, View, dense_strides
 from wavesmith.targets import Target, cpu_levels, find_target
 
 if TYPE_CHECKING:
-    from wavesmith.sim import Counters
+    from wavesmith.isa.assembly import GfxKernel
+    from wavesmith.runtime.drivers.simulated import Code
+    from wavesmith.sim import Counters, Estimate
 
 LAUNCHERS = ("iree", "plan")
 _INLINE_BYTES = 2**19  # below this, waking other cores costs more than they save
@@ -175,19 +178,48 @@ class SimulatedDevice(Device):
 
     launchers = ("plan",)
 
-    def __init__(self, target: str, compute_units: int = 0, **options: Any) -> None:
+    def __init__(self, target: str, compute_units: int = 0, gigahertz: float = 0, **options: Any) -> None:
         # Most programs never simulate, so they need not pay for this import.
         from wavesmith.runtime.drivers.simulated import SimulatedDriver
         from wavesmith.sim import Options
 
+        if min(compute_units, gigahertz) < 0:
+            raise SpecError("compute_units and gigahertz must be above 0")
         self.target = find_target(target)
         self.name, self.units = f"sim:{self.target.name}", compute_units or self.target.compute_units
-        self._driver = SimulatedDriver(self.target, Options(**options))
+        clocked = replace(self.target, gigahertz=gigahertz or self.target.gigahertz)
+        self._driver = SimulatedDriver(clocked, Options(**options), self.units)
 
     @property
     def launches(self) -> list[tuple[str, "Counters"]]:
         """The name and counters of each launch in this thread's latest call."""
         return self._driver.counters
+
+    def find_kernel(self, code: "Code", kernel: str | None = None) -> "GfxKernel":
+        return self._driver.find_kernel(code, kernel)
+
+    def launch(
+        self,
+        code: "Code",
+        grid: Any,
+        block: Any,
+        args: Sequence[Any],
+        shared_bytes: int = 0,
+        kernel: str | None = None,
+        *,
+        reachable: Sequence[Any] = (),
+        names: Sequence[str] = (),
+    ) -> "Counters":
+        """Run anyone's code object or assembly. `grid` counts workgroups, and `block` their threads.
+
+        The kernel may touch the arrays in `args` and in `reachable`. Errors call the arguments by `names`.
+        """
+        found = self.find_kernel(code, kernel)
+        return self._driver.launch_kernel(found, grid, block, args, shared_bytes, reachable, names)
+
+    def estimate(self, work: Callable[[], object]) -> list["Estimate"]:
+        """Call `work`, whose launches on this device are estimated and not run. Its results hold nothing."""
+        return self._driver.estimate(work)
 
     def by_plan(self, plans: Sequence[BoundPlan], operands: Operands) -> Run:
         from wavesmith.sim import Region

@@ -5,5 +5,7 @@ from wavesmith.sim.faults import SimulationError
 from wavesmith.sim.options import Options
 from wavesmith.sim.regions import Region
 from wavesmith.sim.simulator import Call, Simulator
+from wavesmith.sim.timing.estimate import Estimate
+from wavesmith.sim.timing.timeline import timeline
 
-__all__ = ["Call", "Counters", "Options", "Region", "SimulationError", "Simulator"]
+__all__ = ["Call", "Counters", "Estimate", "Options", "Region", "SimulationError", "Simulator", "timeline"]

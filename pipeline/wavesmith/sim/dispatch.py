@@ -12,22 +12,22 @@ from wavesmith.sim.decode.addressing import ADD_THREAD_ID
 from wavesmith.sim.faults import SimulationError
 from wavesmith.sim.program import Program
 from wavesmith.sim.regions import Region
-from wavesmith.sim.state.banks import BANKS, WIDE_BANKS
-from wavesmith.sim.state.registers import EXEC, TTMP, Value
+from wavesmith.sim.state.banks import Banks
+from wavesmith.sim.state.registers import EXEC, MODE, TTMP, Value
 from wavesmith.sim.state.waves import Resources, Waves, pack_lanes
 from wavesmith.targets import Target
 
 Triple = tuple[int, int, int]
 
 _MAX_THREADS = 1024
-_UNPACKED_THREAD_IDS = ("gfx908", "gfx1030")  # the others have x, y and z together in v0
-_WIDE_LDS = 128 * 1024  # chips with this much have 64 banks
+_UNPACKED_THREAD_IDS = ("CDNA 1", "RDNA 2")  # the others have x, y and z together in v0
 
 
-def _triple(sizes: Sequence[int], kernel: GfxKernel) -> Triple:
-    if not 1 <= len(sizes) <= 3:
-        raise SimulationError("launch", f"{tuple(sizes)} does not have one to three dimensions", kernel.name)
-    x, y, z = [*map(int, sizes), 1, 1][:3]
+def _triple(sizes: int | Sequence[int], kernel: GfxKernel) -> Triple:
+    given = np.atleast_1d(np.array(sizes, object))
+    if given.shape not in ((1,), (2,), (3,)) or not all(hasattr(each, "__index__") for each in given):
+        raise SimulationError("launch", f"{sizes!r:.60} is not one to three dimensions of whole numbers", kernel.name)
+    x, y, z = [*map(int, given), 1, 1][:3]
     return x, y, z
 
 
@@ -43,7 +43,10 @@ class Dispatch:
         grid: Sequence[int],
         block: Sequence[int],
         arguments: Sequence[int | bytes],
+        shared_bytes: int = 0,
     ) -> None:
+        if not isinstance(shared_bytes, int | np.integer) or shared_bytes < 0:
+            raise SimulationError("launch", f"{shared_bytes!r:.40} is no number of bytes of LDS", program.kernel.name)
         self.program = program
         self.kernel = program.kernel
         self.target = target
@@ -53,10 +56,10 @@ class Dispatch:
         self.needs = Resources(
             waves=-(-math.prod(self.block) // program.lanes),
             lanes=program.lanes,
-            lds_bytes=self._setting("group_segment_fixed_size"),
-            lds_banks=WIDE_BANKS if target.lds_bytes >= _WIDE_LDS else BANKS,
-            scratch_bytes=self._setting("private_segment_fixed_size"),
-            direct_loads=program.direct_loads,
+            lds_bytes=self.setting("group_segment_fixed_size") + int(shared_bytes),
+            lds_banks=Banks(target.lds_bank_bytes // 4, target.scatters_wide_lds_reads),
+            scratch_bytes=self.setting("private_segment_fixed_size"),
+            follows_lds_waits=program.follows_lds_waits,
         )
         if reason := self._refusal():
             raise SimulationError("launch", reason, self.kernel.name)
@@ -68,7 +71,7 @@ class Dispatch:
             Region.of("the kernel's constants", program.constants),
         ]
 
-    def _setting(self, name: str, default: int = 0) -> int:
+    def setting(self, name: str, default: int = 0) -> int:
         text = self.kernel.descriptor.get(name, str(default))
         if not text.isdigit():
             raise SimulationError("unsupported", f"unknown value {text} of .amdhsa_{name}", self.kernel.name)
@@ -93,15 +96,16 @@ class Dispatch:
         return None
 
     def _pack(self, values: Sequence[int | bytes]) -> Array:
-        explicit = [argument for argument in self.kernel.arguments if not argument.kind.startswith("hidden_")]
+        explicit = self.kernel.explicit_arguments
         if len(values) != len(explicit):
             detail = f"the kernel takes {len(explicit)} arguments, but was given {len(values)}"
             raise SimulationError("launch", detail, self.kernel.name)
         hidden = {f"hidden_block_count_{axis}": size for axis, size in zip("xyz", self.grid, strict=True)}
         hidden |= {f"hidden_group_size_{axis}": size for axis, size in zip("xyz", self.block, strict=True)}
         hidden["hidden_grid_dims"] = 3
+        hidden["hidden_dynamic_lds_size"] = self.needs.lds_bytes - self.setting("group_segment_fixed_size")
         given = dict(zip(explicit, values, strict=True))
-        size = max([self._setting("kernarg_size"), *(a.offset + a.size for a in self.kernel.arguments)])
+        size = max([self.setting("kernarg_size"), *(a.offset + a.size for a in self.kernel.arguments)])
         # Compilers round a scalar load of the last arguments up to a wider one.
         segment = bytearray(size + 64)
         for argument in self.kernel.arguments:
@@ -132,7 +136,7 @@ class Dispatch:
         ids = self.coordinates(workgroups.repeat(waves.per_group)[:, None])
         thread = np.arange(waves.per_group * waves.lanes).reshape(waves.per_group, waves.lanes)
         mask = pack_lanes(thread < math.prod(self.block)).view(np.uint32)
-        scalars = self._scalars(ids, rank) | {EXEC: 0, EXEC + 1: 0}
+        scalars = self._scalars(ids, rank) | {EXEC: 0, EXEC + 1: 0, MODE: self.program.mode}
         scalars |= {EXEC + word: mask[rank, word] for word in range(waves.lanes // 32)}
         for index, bits in scalars.items():
             waves.scalar.write(index, waves.rows, Value(bits))
@@ -150,9 +154,9 @@ class Dispatch:
             "flat_scratch_init": _words(0),
             "private_segment_size": [self.needs.scratch_bytes],
         }
-        words = [word for name, values in user.items() if self._setting(f"user_sgpr_{name}") for word in values]
-        first = self._setting("user_sgpr_kernarg_preload_offset")
-        count = self._setting("user_sgpr_kernarg_preload_length")
+        words = [word for name, values in user.items() if self.setting(f"user_sgpr_{name}") for word in values]
+        first = self.setting("user_sgpr_kernarg_preload_offset")
+        count = self.setting("user_sgpr_kernarg_preload_length")
         words += self._arguments[4 * first : 4 * (first + count)].view(np.uint32).tolist()
         scalars: dict[int, Lanes] = dict(enumerate(words))
         if self.target.major >= 12:
@@ -161,21 +165,21 @@ class Dispatch:
         system["workgroup_info"] = (rank == 0) << 31 | rank << 20 | self.needs.waves
         system["private_segment_wavefront_offset"] = np.zeros_like(rank)
         enabled = [
-            bits for name, bits in system.items() if self._setting(f"system_sgpr_{name}", name.endswith("_x") + 0)
+            bits for name, bits in system.items() if self.setting(f"system_sgpr_{name}", name.endswith("_x") + 0)
         ]
-        return scalars | dict(enumerate(enabled, self._setting("user_sgpr_count", len(words))))
+        return scalars | dict(enumerate(enabled, self.setting("user_sgpr_count", len(words))))
 
     def _thread_ids(self, thread: Array) -> list[Array]:
         width, height, _ = self.block
         ids = [thread % width, thread // width % height, thread // (width * height)]
-        ids = ids[: self._setting("system_vgpr_workitem_id") + 1]
-        if self.target.name in _UNPACKED_THREAD_IDS:
+        ids = ids[: self.setting("system_vgpr_workitem_id") + 1]
+        if self.target.generation in _UNPACKED_THREAD_IDS:
             return ids
         return [np.bitwise_or.reduce([index << 10 * axis for axis, index in enumerate(ids)])]
 
     def _entry(self) -> int:
         """Firmware that preloads arguments skips the prologue that would load them, which ends in a branch."""
-        if self._setting("user_sgpr_kernarg_preload_length"):
+        if self.setting("user_sgpr_kernarg_preload_length"):
             for instruction in self.kernel.instructions:
                 if instruction.mnemonic == "s_branch":
                     return self.kernel.labels[instruction.operands[0]]

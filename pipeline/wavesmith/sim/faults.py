@@ -9,6 +9,7 @@ Kind = Literal[
     "out-of-bounds",
     "misaligned",
     "uninitialized",
+    "missing-wait",
     "lds-race",
     "matrix-operand",
     "unwritten-output",
@@ -45,7 +46,7 @@ class SimulationError(WavesmithError):
         places = {"kernel": self.kernel, "workgroup": self.workgroup, "wave": self.wave, "lane": self.lane}
         where = [f"{name} {value}" for name, value in places.items() if value is not None]
         if self.instruction:
-            where.append(f"line {self.instruction.line}: {' '.join(self.instruction.text.split())}")
+            where.append(f"{self.instruction.place}: {self.instruction}")
         return f"{self.kind}: {self.detail}" + (f" [{', '.join(where)}]" if where else "")
 
 

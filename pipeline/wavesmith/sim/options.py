@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from wavesmith.errors import SpecError, suggest
 
 Order = Literal["in_order", "reversed", "shuffled"]
+IGNORABLE = ("missing-wait", "lds-race")
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,14 @@ class Options:
     # Run only these, numbered with x fastest and from the end if negative. Those that a grid lacks are left out.
     workgroups: tuple[int, ...] | None = None
     hang_limit: int = 1_000_000  # instructions that one wave may run
+    ignore: tuple[str, ...] = ()  # kinds of error, of those that a launch can go on after
 
     def __post_init__(self) -> None:
         if self.order not in get_args(Order):
             raise SpecError(f"unknown workgroup order {self.order!r}; {suggest(self.order, get_args(Order))}")
+        object.__setattr__(self, "ignore", (self.ignore,) if isinstance(self.ignore, str) else tuple(self.ignore))
+        for kind in set(self.ignore) - set(IGNORABLE):
+            raise SpecError(f"errors of kind {kind!r} cannot be ignored; {suggest(str(kind), IGNORABLE)}")
         if self.seed < 0:
             raise SpecError(f"the seed must not be negative, but is {self.seed}")
         if self.resident is not None and self.resident < 1:

@@ -12,9 +12,10 @@ from wavesmith.sim.faults import Fault, SimulationError
 from wavesmith.sim.hangs import Watch
 from wavesmith.sim.options import Options
 from wavesmith.sim.program import Block
-from wavesmith.sim.state.global_memory import GlobalMemory
+from wavesmith.sim.state.access import Memory
 from wavesmith.sim.state.lds import BYTES_PER_LDS_BYTE
 from wavesmith.sim.state.waves import Resources, Waves
+from wavesmith.sim.waits import MissingWait
 
 _FAST_THREADS = 1 << 16  # enough to hide NumPy's cost for each call, few enough to stay in cache
 _MEMORY_BUDGET = 200 << 20  # for LDS and scratch
@@ -46,20 +47,23 @@ class Scheduler:
         self,
         dispatch: Dispatch,
         order: range | Array,
-        memory: GlobalMemory,
+        memory: Memory,
         counters: Counters,
         options: Options,
         random: np.random.Generator,
+        slots: int = 0,
     ) -> None:
         self._dispatch = dispatch
         self._program = dispatch.program
         self._pending = order
         self._counters = counters
         self._options = options
-        slots = min(options.resident or _fast_residency(dispatch.needs), len(order))
+        slots = min(slots or options.resident or _fast_residency(dispatch.needs), len(order))
         self._waves = Waves(slots, dispatch.needs, memory, counters, random)
+        self._waves.lds.races.ignored = options.ignore
         self._workgroups = np.zeros(slots, np.int64)  # in each slot
         self._executed = np.zeros(self._waves.count, np.int64)  # instructions
+        self._wait_states = np.zeros(self._waves.count, np.int64)
         self._free = self._waves.live.copy()
         self._visits: Counter[int] = Counter()  # waves through each block
         self._watch: Watch | None = None
@@ -91,7 +95,7 @@ class Scheduler:
         self._workgroups[slots] = self._pending[: len(slots)]
         self._pending = self._pending[len(slots) :]
         self._dispatch.start(self._waves, slots, self._workgroups[slots])
-        self._executed[self._waves.rows] = 0
+        self._executed[self._waves.rows] = self._wait_states[self._waves.rows] = 0
         self._free = self._waves.barriers.free(self._waves.live)
         self._counters.workgroups += len(slots)
         self._counters.waves += len(self._waves.selected)
@@ -117,11 +121,12 @@ class Scheduler:
             self._run_block(block, chosen)
             credit[chosen] -= 1 if hostile else rank[waves.pc[chosen]] <= ranks[first]
 
-    def _run_block(self, block: Block, chosen: Array) -> None:
+    def _run_steps(self, block: Block, chosen: Array) -> int:
+        """Gives the number of instructions."""
         waves, counters = self._waves, self._counters
         passes, conflicts = counters.lds_passes, counters.lds_bank_conflicts
-        waves.select(chosen)
-        waves.pc[waves.rows] = block.end
+        if "missing-wait" not in self._options.ignore:
+            self._check_waits(block, chosen)
         for instruction, step in block.steps:
             try:
                 step(waves)
@@ -132,13 +137,29 @@ class Scheduler:
             counters.main_loop_lds_bank_conflicts += counters.lds_bank_conflicts - conflicts
             counters.main_loop_instructions += (block.end - block.start) * len(chosen)
         self._visits[block.start] += len(chosen)
-        self._executed[waves.rows] += block.end - block.start
+        return block.end - block.start
+
+    def _run_block(self, block: Block, chosen: Array) -> None:
+        waves = self._waves
+        waves.select(chosen)
+        waves.pc[waves.rows] = block.end
+        self._executed[chosen] += self._run_steps(block, chosen)
         if block.synchronizes:
             self._free = waves.barriers.free(waves.live)
         if self._watch and self._watch.spoiled:
             self._watch = None
         if self._watch:
             self._watch.observe(chosen)
+
+    def _check_waits(self, block: Block, chosen: Array) -> None:
+        states = self._wait_states[chosen]
+        for state in set(states.tolist()):
+            own = chosen[states == state]
+            try:
+                self._wait_states[own] = self._program.waits.after(state, block.start, block.end)
+            except MissingWait as missing:
+                fault = Fault("missing-wait", missing.detail, int(own[0]))
+                raise self._error(fault, self._program.kernel.instructions[missing.position]) from None
 
     def _check_progress(self) -> None:
         live = self._waves.live

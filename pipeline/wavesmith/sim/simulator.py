@@ -16,6 +16,9 @@ from wavesmith.sim.regions import Region
 from wavesmith.sim.scheduler import Scheduler, start_order
 from wavesmith.sim.state.access import Access
 from wavesmith.sim.state.global_memory import GlobalMemory, map_regions
+from wavesmith.sim.timing.estimate import Estimate, estimate
+from wavesmith.sim.timing.machine import Machine, constants_of
+from wavesmith.sim.timing.trace import trace
 from wavesmith.targets import Target
 
 _KEPT_PROGRAMS = 64
@@ -26,11 +29,12 @@ _DEFAULTS = Options()
 class Simulator:
     """Keeps the kernels that it has decoded. Calls share nothing else, so threads may make them at once."""
 
-    def __init__(self, target: Target, options: Options = _DEFAULTS) -> None:
+    def __init__(self, target: Target, options: Options = _DEFAULTS, compute_units: int = 0) -> None:
         if not target.generation:
             raise SpecError(f"the simulator runs gfx targets, not {target.name}")
         self.target = target
         self.options = options
+        self.compute_units = compute_units or target.compute_units
         # A program holds its kernel, so the id stays that kernel's.
         self._programs: dict[int, Program] = {}
 
@@ -63,11 +67,16 @@ class Call:
         self._last_kernel: str | None = None
 
     def launch(
-        self, kernel: GfxKernel, grid: Sequence[int], block: Sequence[int], arguments: Sequence[int | bytes]
+        self,
+        kernel: GfxKernel,
+        grid: Sequence[int],
+        block: Sequence[int],
+        arguments: Sequence[int | bytes],
+        shared_bytes: int = 0,
     ) -> Counters:
         """`grid` counts workgroups and `block` their threads. `arguments` leaves out the hidden ones."""
         options = self._simulator.options
-        dispatch = Dispatch(self._simulator.load(kernel), self._simulator.target, grid, block, arguments)
+        dispatch = Dispatch(self._simulator.load(kernel), self._simulator.target, grid, block, arguments, shared_bytes)
         order = start_order(dispatch.workgroups, options, self._random)
         self._complete &= len(order) == dispatch.workgroups
         self._last_kernel = kernel.name
@@ -79,6 +88,23 @@ class Call:
                 Scheduler(dispatch, order, memory, counters, options, self._random).run()
         self.counters += counters
         return counters
+
+    def estimate(
+        self,
+        kernel: GfxKernel,
+        grid: Sequence[int],
+        block: Sequence[int],
+        arguments: Sequence[int | bytes],
+        shared_bytes: int = 0,
+    ) -> Estimate:
+        """In place of a launch. It leaves every region as it was."""
+        target = self._simulator.target
+        dispatch = Dispatch(self._simulator.load(kernel), target, grid, block, arguments, shared_bytes)
+        machine = Machine(target, self._simulator.compute_units, constants_of(target))
+        self._complete = False
+        memory = GlobalMemory(self._mappings + map_regions(dispatch.regions), Counters(), check_unwritten=False)
+        with np.errstate(all="ignore"):
+            return estimate(trace(dispatch, memory, machine), dispatch, machine)
 
     def copy(self, destination: int, source: int, length: int) -> None:
         """A copy between launches, checked as a kernel's accesses are."""

@@ -1,5 +1,6 @@
 """Where each lane of a memory instruction points: global, flat, scratch, buffer and LDS addresses."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from wavesmith.sim.state.access import PRIVATE_BASE, SHARED_BASE, Access, Memory
 from wavesmith.sim.state.waves import Waves
 
 # Bits of a buffer descriptor. The launch sets the second in the one that reaches scratch on gfx908, 90a and 1030.
-_STRIDE_AND_SWIZZLE = 0xFFFF0000  # of word 1
+_STRIDE, _SWIZZLE = 0x3FFF0000, 0xC0000000  # of word 1
 ADD_THREAD_ID = 1 << 23  # of word 3
 _LOW_32 = 0xFFFFFFFF
 
@@ -29,9 +30,12 @@ class Piece:
     start: int
     size: int
     paired: bool = False
+    is_scalar: bool = False  # one request for each wave
 
     def access(self, waves: Waves, atomic: bool = False, nontemporal: bool = False) -> tuple[Access, slice | Array]:
         """The requests, and their positions among the lanes of the selected waves."""
+        if self.is_scalar:
+            return Access(self.addresses[:, 0], self.size, waves.selected, 1, atomic), slice(None)
         chosen = slice(None) if self.where is None else np.flatnonzero(waves.spread(self.where))
         addresses = waves.spread(self.addresses).ravel()[chosen]
         threads = waves.threads.ravel()[chosen]
@@ -109,13 +113,15 @@ def _buffer(texts: Sequence[str], size: int, modifiers: Modifiers, context: Cont
             # Scalar offsets into scratch count the bytes of a whole wave.
             yield Piece(waves.scratch, offsets + (base + read_scalar(waves)) // waves.lanes, waves.active, 0, size)
             return
-        structured = waves.spread((high & _STRIDE_AND_SWIZZLE | flags & ADD_THREAD_ID) != 0)
+        # With no index, a stride counts only in RDNA's other range checks.
+        is_raw = (flags >> 28 & 3 == 3) | (context.major == 9)
+        structured = waves.spread((high & np.where(is_raw, _SWIZZLE, _STRIDE | _SWIZZLE) | flags & ADD_THREAD_ID) != 0)
         structured = structured if waves.active is None else structured & waves.active
         if structured.any():
             wave = int(waves.selected[structured.any(axis=1).argmax()])
             raise Fault("unsupported", "a buffer descriptor with a stride or a swizzle", wave)
         if context.major > 9:  # of the four range checks, only number 3 looks at the offset of a raw buffer
-            limit = np.where((flags >> 28 & 3 == 3) | (limit == 0), limit, 1 << 33)
+            limit = np.where(is_raw | (limit == 0), limit, 1 << 33)
         addresses = offsets + (base + read_scalar(waves))
         whole = offsets + size <= limit
         yield Piece(waves.memory, addresses, _within(waves, whole), 0, size)
@@ -124,6 +130,22 @@ def _buffer(texts: Sequence[str], size: int, modifiers: Modifiers, context: Cont
             for start in range(0, size, 4):
                 inside = partial & (offsets + start + 4 <= limit)
                 yield Piece(waves.memory, addresses + start, _within(waves, inside), start, 4)
+
+    return route
+
+
+def _scalar(texts: Sequence[str], size: int, modifiers: Modifiers, context: Context) -> Router:
+    base, extra = texts
+    offset = modifiers.number("offset")
+    if re.fullmatch(r"-?(0x[0-9a-fA-F]+|\d+)", extra):
+        offset, extra = offset + int(extra, 0), "0"
+    read_base, read_extra = (operands.reader(*each, context) for each in ((base, TYPES["i64"]), (extra, TYPES["u32"])))
+
+    def route(waves: Waves) -> Iterator[Piece]:
+        addresses = waves.defined(read_base(waves), "the address").view(np.int64)
+        addresses = addresses + waves.defined(read_extra(waves), "the address") + offset
+        # Hardware ignores the low bits of a scalar address.
+        yield Piece(waves.memory, addresses & -min(size, 4), None, 0, size, is_scalar=True)
 
     return route
 
@@ -150,6 +172,7 @@ SPACES: dict[str, tuple[Callable[[Sequence[str], int, Modifiers, Context], Route
     "scratch": (_scratch, 2),
     "buffer": (_buffer, 3),
     "ds": (_lds, 1),
+    "s": (_scalar, 2),
 }
 
 

@@ -1,5 +1,6 @@
 """Bind an operation from the tables to its operands, in each encoding: plain, SDWA, DPP, packed and dual."""
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from wavesmith.sim.arrays import Array, Lanes
 from wavesmith.sim.decode import operands
 from wavesmith.sim.decode.context import Context, Modifiers, operands_of
 from wavesmith.sim.decode.dpp import Shuffle, decode_dpp
-from wavesmith.sim.decode.modes import with_flushing
+from wavesmith.sim.decode.modes import in_mode, variant_in
 from wavesmith.sim.decode.operands import Field, Reader, Rest, Writer
 from wavesmith.sim.faults import Unsupported
 from wavesmith.sim.semantics import find_operation
@@ -38,8 +39,13 @@ class Bound:
     shuffle: Shuffle | None = None
 
 
+@functools.cache
+def plain_name(mnemonic: str) -> str:
+    return re.sub(r"(_e32|_e64)?(_dpp|_sdwa)?$", "", mnemonic, count=1)
+
+
 def decode(instruction: Instruction, modifiers: Modifiers, context: Context) -> Step | None:
-    name = re.sub(r"(_e32|_e64)?(_dpp|_sdwa)?$", "", instruction.mnemonic, count=1)
+    name = plain_name(instruction.mnemonic)
     if name.startswith("v_pk_"):
         parts = _bind_packed(name, instruction, modifiers, context)
     elif _MIX.fullmatch(name):
@@ -50,8 +56,8 @@ def decode(instruction: Instruction, modifiers: Modifiers, context: Context) -> 
             parts.append(_bind(instruction.paired.mnemonic, instruction.paired, modifiers, context))
     else:
         return None
-    if context.flushes and "_class_" not in name:
-        parts = [replace(part, operation=with_flushing(part.operation)) for part in parts]
+    if "_class_" not in name:
+        parts = [replace(part, operation=in_mode(part.operation, context.mode)) for part in parts]
     return _step(parts)
 
 
@@ -73,7 +79,7 @@ def _step(parts: list[Bound]) -> Step:
 
 
 def _find(name: str, instruction: Instruction, context: Context) -> Operation:
-    operation = find_operation(name, len(instruction.operands), context.target.fp8)
+    operation = find_operation(name, len(instruction.operands), context.target.fp8, variant_in(context.mode, name))
     if operation is None:
         raise Unsupported(f"unknown instruction {instruction.mnemonic}")
     return operation
@@ -158,9 +164,13 @@ def _half_fields(
     """op_sel has a bit for each source and then one for the result."""
     slots = [slot for slot in operation.sources if not slot.implied]
     if slots and slots[0].type.width == 8:
-        low, high, *_ = _flags(modifiers, "op_sel", 0) if name.startswith("v_cvt_scalef32") else (0, 0)
-        return None, {0: Field(8 * (modifiers.number("byte_sel") + low + 2 * high), 8)}
+        low, high, half, *_ = _flags(modifiers, "op_sel", 0) if name.startswith("v_cvt_scalef32") else (0, 0, 0)
+        result = Field(16 * half, 16, "keep") if operation.results[0].type.width == 16 else None
+        return result, {0: Field(8 * (modifiers.number("byte_sel") + low + 2 * high), 8)}
     chosen = modifiers.numbers("op_sel")
+    if operation.results[0].type.width == 8 and "cvt" in name:
+        low, high = [*chosen, 0, 0, 0, 0][2:4]
+        return Field(8 * (low + 2 * high), 8, "keep"), {}
     high_sources = [index for index, high in enumerate(chosen[: len(slots)]) if high]
     high_result = len(chosen) > len(slots) and chosen[-1]
     result_width = operation.results[0].type.width
@@ -168,7 +178,7 @@ def _half_fields(
         raise Unsupported("unknown modifier op_sel on an operand that is not 16 bits wide")
     sources = {index: Field(16, 16) for index in high_sources}
     # gfx9 clears the other half, except in the instructions that have op_sel there.
-    has_op_sel = len(operation.sources) > 2 or re.fullmatch(r"v_(add|sub)_i16|v_cvt_pk_[bf][fp]8_f32", name)
+    has_op_sel = len(operation.sources) > 2 or re.fullmatch(r"v_(add|sub)_i16|v_cvt_\w*pk_[bf][fp]8_\w+", name)
     keeps = context.major > 9 or (has_op_sel and not re.match(r"v_(mac|madak|madmk|mad_legacy)_", name))
     if result_width != 16:
         return None, sources

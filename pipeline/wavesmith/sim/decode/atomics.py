@@ -1,6 +1,8 @@
 """Atomics on global memory and LDS. Lanes that meet at one address take turns, in a seeded order of waves."""
 
 import re
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,19 +11,25 @@ from wavesmith.sim.arrays import Array, Lanes, first_true
 from wavesmith.sim.decode import addressing, operands, transfers
 from wavesmith.sim.decode.context import Context, Modifiers, operands_of
 from wavesmith.sim.semantics.floating import max_number, min_number
+from wavesmith.sim.semantics.matrix import FORMATS
 from wavesmith.sim.semantics.table import TYPES, Function, Type
 from wavesmith.sim.state.access import Access, Memory
 from wavesmith.sim.state.registers import Value
 from wavesmith.sim.state.waves import Step, Waves
 
 _MNEMONIC = re.compile(
-    r"(?:(?P<space>global|flat|buffer)_atomic|ds)_(?P<name>[a-z]+)(?:_num)?(?P<returns>_rtn)?"
-    r"(?:_(?P<type>[buif](?:32|64)))?(?P<wide>_x2)?"
+    r"(?:(?P<space>global|flat|buffer|s)_atomic|ds)_(?P<name>(?:pk_)?[a-z]+)(?:_num)?(?P<returns>_rtn)?"
+    r"(?:_(?P<type>[buif](?:32|64))|_(?P<halves>b?f16))?(?P<wide>_x2)?"
 )
 
 
 def _compare_and_swap(old: Lanes, new: Lanes, expected: Lanes) -> Lanes:
     return np.where(old == expected, new, old)
+
+
+def _add_halves(dtype: Any, old: Lanes, data: Lanes) -> Lanes:
+    first, second = (np.ascontiguousarray(each).view(dtype) for each in (old, data))
+    return (first + second).view(np.uint32)
 
 
 # Of the old value and the instruction's data.
@@ -40,6 +48,7 @@ _UPDATES: dict[str, Function] = {
     "cmpst": lambda old, expected, new: _compare_and_swap(old, new, expected),
 }
 _FLOAT_UPDATES: dict[str, Function] = {"min": min_number, "max": max_number}
+_RETURNS_IN_PLACE = ("buffer", "s")  # the old value replaces the data
 _TYPE_PREFIXES = {"s": "i", "u": "u", "f": "f"}  # smin, umax and fmin, before gfx11
 
 
@@ -88,6 +97,8 @@ def _apply(waves: Waves, memory: Memory, access: Access, update: Function, type:
 
 def _meaning(match: re.Match[str]) -> tuple[Function | None, Type]:
     name = match["name"]
+    if match["halves"]:
+        return partial(_add_halves, FORMATS[match["halves"]].dtype) if name == "pk_add" else None, TYPES["u32"]
     letter = "u"
     if name[0] in _TYPE_PREFIXES and name[1:] in ("min", "max"):
         letter, name = _TYPE_PREFIXES[name[0]], name[1:]
@@ -111,12 +122,12 @@ def decode(instruction: Instruction, modifiers: Modifiers, context: Context) -> 
         addressing.take_cache_policy(modifiers, False, context)
     make_router, address_count = addressing.SPACES[space]
     data_count = values if space == "ds" else 1
-    texts = list(operands_of(instruction, address_count + data_count + (returns and space != "buffer")))
-    result = operands.register(texts.pop(0), words) if returns and space != "buffer" else None
-    data_at = 0 if space == "buffer" else 1
+    texts = list(operands_of(instruction, address_count + data_count + (returns and space not in _RETURNS_IN_PLACE)))
+    result = operands.register(texts.pop(0), words) if returns and space not in _RETURNS_IN_PLACE else None
+    data_at = 0 if space in _RETURNS_IN_PLACE else 1
     sources = [operands.register(texts.pop(data_at), words * values // data_count) for _ in range(data_count)]
-    if returns and space == "buffer":  # the old value replaces the data
-        result = operands.Register(True, sources[0].first, words)
+    if returns and space in _RETURNS_IN_PLACE:
+        result = operands.Register(sources[0].vector, sources[0].first, words)
     route = make_router(texts, 4 * words, modifiers, context)
 
     def run(waves: Waves) -> None:
@@ -128,6 +139,6 @@ def decode(instruction: Instruction, modifiers: Modifiers, context: Context) -> 
                 own = transfers.cut(data, chosen, 0, 4 * words * values)
                 parts.append((chosen, 0, _apply(waves, piece.memory, access, update, type, own)))
         if result:
-            transfers.write_bytes(waves, result, transfers.assemble(waves, 4 * words, parts))
+            transfers.write_bytes(waves, result, transfers.assemble(waves, 4 * words, parts, result.vector))
 
     return run

@@ -56,8 +56,8 @@ class Context:
     lanes: int
     # The address of the kernel's constants. For s_getpc, instruction n is at this address plus n.
     image: int
+    mode: int  # the MODE register
     position: int = 0
-    flushes: bool = False  # f32 subnormals
 
     @property
     def major(self) -> int:

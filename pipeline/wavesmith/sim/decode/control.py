@@ -12,16 +12,18 @@ from wavesmith.sim.semantics.table import TYPES
 from wavesmith.sim.state.registers import Value
 from wavesmith.sim.state.waves import Step, Waves
 
-# Here every result is ready at once and there is no cache, so these have nothing to do.
+# Every result is in place at once and there is no cache, so these have nothing to do. sim/waits.py checks the waits.
 WAITS = re.compile(
-    r"s_(nop|sleep|clause|delay_alu|setprio|waitcnt(_(vs|vm|exp|lgkm)cnt|_depctr)?|inst_prefetch|set_gpr_idx_off"
+    r"s_(nop|sleep|wakeup|clause|delay_alu|setprio|waitcnt(_(vs|vm|exp|lgkm)cnt|_depctr)?|inst_prefetch|set_gpr_idx_off"
     r"|set_inst_prefetch_distance|wait_(alu|idle|(load|store|ds|km|exp|sample|bvh)cnt(_dscnt)?))|v_nop(_e32)?"
 )
 _CACHE_CONTROL = re.compile(
     r"buffer_(inv|invl2|wbl2|wbinvl1(_vol)?|gl[01]_inv)|global_(inv|wb|wbinv)|s_dcache_(inv|wb)"
 )
 _CACHE_SCOPE = re.compile(r"sc[01]|scope:SCOPE_(CU|SE|DEV|SYS)")
-_NO_EFFECT = re.compile(r"s_sendmsg sendmsg\(MSG_DEALLOC_VGPRS\)|s_setreg_b32 hwreg\(HW_REG_FLAT_SCR_(LO|HI)\), s\d+")
+_NO_EFFECT = re.compile(
+    r"s_sendmsg sendmsg\(MSG_DEALLOC_VGPRS\)|s_setreg\w+ hwreg\(HW_REG_(FLAT_SCR_|(WAVE_)?SCHED_MODE).*"
+)
 _TRAPS = ("s_trap", "s_sethalt", "s_code_end", "v_illegal")
 _BARRIERS = {"s_barrier": (1, 1), "s_barrier_signal": (1, 0), "s_barrier_wait": (0, 1)}  # signals, waits
 _CONDITIONS = {"scc0": False, "scc1": True, "vccz": False, "vccnz": True, "execz": False, "execnz": True}

@@ -1,4 +1,4 @@
-"""Instructions that move data between lanes, or between registers chosen at run time."""
+"""Instructions that move data between lanes."""
 
 import re
 from collections.abc import Callable
@@ -9,9 +9,9 @@ from wavesmith.isa.assembly import Instruction
 from wavesmith.sim.arrays import Array, Lanes
 from wavesmith.sim.decode import operands
 from wavesmith.sim.decode.context import Context, Modifiers, operands_of
-from wavesmith.sim.faults import Fault, Unsupported
+from wavesmith.sim.faults import Unsupported
 from wavesmith.sim.semantics.table import TYPES
-from wavesmith.sim.state.registers import ACCUMULATORS, GPR_INDEX, M0, Value, combined
+from wavesmith.sim.state.registers import Value, combined
 from wavesmith.sim.state.waves import Step, Waves
 
 _B32 = TYPES["b32"]
@@ -162,45 +162,6 @@ def _swizzle(instruction: Instruction, modifiers: Modifiers, context: Context) -
     return lambda waves: result.write(waves, _pick_active(waves, source.read(waves), lanes), waves.active)
 
 
-def _indexed_move(instruction: Instruction, index_register: int, sides: str, context: Context) -> Step:
-    """A move whose source ("s") or destination ("d") is a number of registers further on."""
-    result_text, source_text = operands_of(instruction, 2)
-    result = operands.register(result_text, 1)
-    source = operands.register(source_text, 1) if "s" in sides else None
-    read = operands.reader(source_text, _B32, context)
-    base = max(result.first if "d" in sides else 0, source.first if source else 0)
-
-    def run(waves: Waves) -> None:
-        selected = waves.selected
-        indices = waves.defined(waves.scalar.read(index_register, waves.rows), "the register index")[:, 0].copy()
-        for index in map(int, np.unique(indices)):
-            waves.select(selected[indices == index])
-            if base + index >= ACCUMULATORS:
-                raise Fault("out-of-bounds", f"register index {index} is too large", int(waves.selected[0]))
-            value = source.read(waves, index) if source else read(waves)
-            result.write(waves, value, waves.active, index if "d" in sides else 0)
-        waves.select(selected)
-
-    return run
-
-
-def _relative_move(instruction: Instruction, modifiers: Modifiers, context: Context) -> Step:
-    return _indexed_move(instruction, M0, instruction.mnemonic.split("_")[1].removeprefix("movrel"), context)
-
-
-def _set_index(instruction: Instruction, modifiers: Modifiers, context: Context) -> Step:
-    read = operands.reader(operands_of(instruction, 2)[0], _B32, context)
-    return lambda waves: waves.scalar.write(GPR_INDEX, waves.rows, read(waves).moved(lambda bits: bits & 0xFF))
-
-
-def decode_indexed(instruction: Instruction, mode: str, context: Context) -> Step:
-    """A vector instruction between gfx9's s_set_gpr_idx_on and s_set_gpr_idx_off."""
-    sides = {"gpr_idx(SRC0)": "s", "gpr_idx(DST)": "d", "gpr_idx(SRC0,DST)": "sd"}.get(mode)
-    if sides is None or instruction.mnemonic != "v_mov_b32_e32":
-        raise Unsupported(f"unknown instruction {instruction.mnemonic} under {mode}")
-    return _indexed_move(instruction, GPR_INDEX, sides, context)
-
-
 _DECODERS: dict[str, Callable[[Instruction, Modifiers, Context], Step]] = {
     "v_readfirstlane_b32": _read_first_lane,
     "v_readlane_b32": _read_or_write_lane,
@@ -213,12 +174,6 @@ _DECODERS: dict[str, Callable[[Instruction, Modifiers, Context], Step]] = {
     "ds_bpermute_b32": _permute,
     "ds_permute_b32": _permute,
     "ds_swizzle_b32": _swizzle,
-    "v_movrels_b32": _relative_move,
-    "v_movreld_b32": _relative_move,
-    "v_movrelsd_b32": _relative_move,
-    "s_movrels_b32": _relative_move,
-    "s_movreld_b32": _relative_move,
-    "s_set_gpr_idx_on": _set_index,
 }
 
 

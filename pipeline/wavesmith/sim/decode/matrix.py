@@ -20,7 +20,7 @@ from wavesmith.sim.state.waves import Step, Waves
 
 _MNEMONIC = re.compile(
     r"v_(?P<unit>mfma|wmma)(?P<scaled>_scale)?_(?P<sum>[fi]32)_(?P<size>16|32)x(?P=size)x(?P<depth>\d+)_?"
-    r"(?P<formats>f32|f16|bf16|bf16_1k|iu?8|[bf][fp]8_[bf][fp]8|f8f6f4)(_e64)?"
+    r"(?P<formats>x?f32|f16|bf16|bf16_1k|iu?8|[bf][fp]8_[bf][fp]8|f8f6f4)(_e64)?"
 )
 _F8F6F4 = {0: "fp8", 1: "bf8", 4: "fp4"}  # by the value of cbsz for A, and of blgp for B
 _RESULT_ROW_RUN = {9: 4, 11: 1, 12: 8}  # by major version

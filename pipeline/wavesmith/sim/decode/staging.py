@@ -4,17 +4,18 @@ import re
 
 import numpy as np
 
-from wavesmith.isa.accesses import direct_load_width
-from wavesmith.isa.assembly import Instruction
+from wavesmith.isa.accesses import direct_load_width, transfer_of
+from wavesmith.isa.assembly import GfxKernel, Instruction
 from wavesmith.sim.arrays import Array, first_true
 from wavesmith.sim.decode import addressing, operands, transfers
 from wavesmith.sim.decode.context import Context, Modifiers, operands_of
 from wavesmith.sim.faults import Fault, Unsupported
 from wavesmith.sim.state.waves import Step, Waves
+from wavesmith.sim.wait_counters import counted_by, limits_of
 
 _TRANSPOSING_READ = re.compile(r"ds_read_b64_tr_b(4|8|16)")
 _TRANSPOSED_LANES = 16
-_VECTOR_MEMORY = re.compile(r"(global|buffer|flat|scratch)_(load|store|atomic)_.*")
+_SIGNALS = ("s_barrier", "s_barrier_signal")
 _LANE_STRIDES = {4: 4, 12: 16, 16: 16}  # by the bytes that a lane loads
 
 
@@ -77,39 +78,40 @@ def decode(instruction: Instruction, modifiers: Modifiers, context: Context) -> 
     return None
 
 
-def _limits(instruction: Instruction) -> dict[str, int]:
-    """How many instructions a wait leaves outstanding, by counter."""
-    if instruction.mnemonic == "s_endpgm":
-        return {"vm": 0, "lgkm": 0}
-    if re.fullmatch(r"0x[0-9a-f]+|\d+", instruction.operands[0]):
-        bits = int(instruction.operands[0], 0)
-        return {"vm": bits & 15 | bits >> 10 & 48, "lgkm": bits >> 8 & 15}
-    return {name: int(left) for name, left in re.findall(r"(vm|lgkm)cnt\((\d+)\)", instruction.text)}
+def needs_following(kernel: GfxKernel, major: int) -> bool:
+    """Whether a wave may reach a barrier while something of its own is on the way to LDS. Most code plainly cannot."""
+    labelled, may_be_writing = set(kernel.labels.values()), False
+    for position, instruction in enumerate(kernel.instructions):
+        transfer = transfer_of(instruction)
+        if transfer and transfer.direction == "direct load":
+            return True
+        may_be_writing |= position in labelled or bool(transfer and transfer.direction == "LDS write")
+        may_be_writing &= limits_of(instruction, major).get("lds") != 0
+        if may_be_writing and instruction.mnemonic in _SIGNALS:
+            return True
+    return False
 
 
-def with_waits(instruction: Instruction, step: Step) -> Step:
-    """The step, in a kernel that loads straight to LDS, where what is outstanding must be followed."""
-    name = instruction.mnemonic
-    if name in ("s_waitcnt", "s_endpgm"):
-        limits = _limits(instruction)
+def with_waits(instruction: Instruction, step: Step, major: int) -> Step:
+    """The step, in a kernel whose unfinished accesses to LDS must be followed."""
+    limits = limits_of(instruction, major)
+    counters = {counter for counter, in_order in counted_by(instruction, major) if in_order}
 
-        def wait(waves: Waves) -> None:
-            if "vm" in limits:
-                waves.lds.finish_loads(waves.selected, limits["vm"])
-            if "lgkm" in limits:
-                waves.lds.lgkmcnt.wait(waves.selected, limits["lgkm"])
-            step(waves)
-
-        return wait
+    def wait(waves: Waves) -> None:
+        if "load" in limits:
+            waves.lds.finish_loads(waves.selected, limits["load"])
+        if "lds" in limits:
+            waves.lds.finish_writes(waves.selected, limits["lds"])
+        step(waves)
 
     def barrier(waves: Waves) -> None:
         step(waves)
         waves.lds.pass_barrier(waves.selected)
 
     def issue(waves: Waves) -> None:
-        (waves.lds.lgkmcnt if name.startswith("ds_") else waves.lds.vmcnt).issued[waves.rows] += 1
+        (waves.lds.lds_issued if "lds" in counters else waves.lds.loads_issued)[waves.rows] += 1
         step(waves)
 
-    if name == "s_barrier":
+    if instruction.mnemonic in _SIGNALS:
         return barrier
-    return issue if name.startswith("ds_") or _VECTOR_MEMORY.fullmatch(name) else step
+    return wait if limits else issue if counters & {"lds", "load"} else step

@@ -11,8 +11,6 @@ from wavesmith.sim.decode import addressing, operands
 from wavesmith.sim.decode.addressing import Router
 from wavesmith.sim.decode.context import Context, Modifiers, operands_of
 from wavesmith.sim.decode.operands import Field, Register
-from wavesmith.sim.semantics.table import TYPES
-from wavesmith.sim.state.access import Access
 from wavesmith.sim.state.registers import Value, combined
 from wavesmith.sim.state.waves import Step, Waves
 
@@ -29,10 +27,11 @@ _SIGNED = ("sbyte", "sshort", "i8", "i16")
 
 
 def read_bytes(waves: Waves, registers: Sequence[Register]) -> Value:
-    """A row of bytes for each lane of the selected waves."""
+    """A row of bytes for each lane of the selected waves, or from scalar registers for each wave."""
 
     def interleave(*words: Lanes) -> Lanes:
-        return np.stack([waves.spread(word) for word in words], axis=-1).reshape(-1, len(words)).view(np.uint8)
+        spread = list(map(waves.spread, words)) if registers[0].vector else words
+        return np.stack(spread, axis=-1).reshape(-1, len(words)).view(np.uint8)
 
     return combined(interleave, *(source.read(waves, word) for source in registers for word in range(source.count)))
 
@@ -55,9 +54,9 @@ def cut(data: Value, chosen: slice | Array, start: int, size: int) -> Value:
     return data.moved(lambda rows: rows[chosen, start : start + size])
 
 
-def assemble(waves: Waves, size: int, parts: Sequence[tuple[slice | Array, int, Value]]) -> Value:
+def assemble(waves: Waves, size: int, parts: Sequence[tuple[slice | Array, int, Value]], by_lane: bool = True) -> Value:
     """A row of bytes for each lane, from (lanes, first byte, data). What no part gives is zero."""
-    shape = (len(waves.selected) * waves.lanes, size)
+    shape = (len(waves.selected) * (waves.lanes if by_lane else 1), size)
     if len(parts) == 1 and parts[0][2].bits.shape == shape:
         return parts[0][2]
 
@@ -70,17 +69,17 @@ def assemble(waves: Waves, size: int, parts: Sequence[tuple[slice | Array, int, 
     return combined(place, *(data for _, _, data in parts))
 
 
-def fetch(waves: Waves, route: Router, size: int, nontemporal: bool) -> Value:
+def fetch(waves: Waves, route: Router, size: int, nontemporal: bool, by_lane: bool = True) -> Value:
     parts = []
     for piece in route(waves):
         access, chosen = piece.access(waves, nontemporal=nontemporal)
         if len(access.addresses):
             parts.append((chosen, piece.start, piece.memory.load(access)))
-    return assemble(waves, size, parts)
+    return assemble(waves, size, parts, by_lane)
 
 
 def _load(route: Router, target: Register, size: int, signed: bool, half: int | None, nontemporal: bool) -> Step:
-    return lambda waves: write_bytes(waves, target, fetch(waves, route, size, nontemporal), signed, half)
+    return lambda waves: write_bytes(waves, target, fetch(waves, route, size, nontemporal, target.vector), signed, half)
 
 
 def _store(route: Router, sources: Sequence[Register], half: int | None, nontemporal: bool) -> Step:
@@ -90,26 +89,6 @@ def _store(route: Router, sources: Sequence[Register], half: int | None, nontemp
             access, chosen = piece.access(waves, nontemporal=nontemporal)
             if len(access.addresses):
                 piece.memory.store(access, cut(data, chosen, piece.start + 2 * (half or 0), piece.size))
-
-    return run
-
-
-def _scalar_load(instruction: Instruction, size: int, signed: bool, modifiers: Modifiers, context: Context) -> Step:
-    result, base, extra = operands_of(instruction, 3)
-    target = operands.register(result, -(-size // 4))
-    read_base = operands.reader(base, TYPES["i64"], context)
-    offset = modifiers.number("offset")
-    if re.fullmatch(r"-?(0x[0-9a-f]+|\d+)", extra):
-        offset += int(extra, 0)
-        extra = "0"
-    read_extra = operands.reader(extra, TYPES["u32"], context)
-
-    def run(waves: Waves) -> None:
-        addresses = waves.defined(read_base(waves), "the address").view(np.int64)
-        addresses = addresses + waves.defined(read_extra(waves), "the address") + offset
-        # Hardware ignores the low bits of a scalar address.
-        access = Access(addresses[:, 0] & -min(size, 4), size, waves.selected, 1)
-        write_bytes(waves, target, waves.memory.load(access), signed)
 
     return run
 
@@ -125,14 +104,11 @@ def decode(instruction: Instruction, modifiers: Modifiers, context: Context) -> 
     d16 = match["before"] or match["after"]
     half = int(d16.endswith("hi")) if d16 else None
     nontemporal = space != "ds" and addressing.take_cache_policy(modifiers, loading, context)
-    if space == "s":
-        return _scalar_load(instruction, size, signed, modifiers, context) if loading else None
-
     make_router, address_count = addressing.SPACES[space]
     copies = 2 if match["twice"] else 1
     data_count = 1 if loading else copies
     texts = list(operands_of(instruction, address_count + data_count))
-    data_at = 0 if loading or space == "buffer" else 1
+    data_at = 0 if loading or space in ("buffer", "s") else 1
     data = [texts.pop(data_at) for _ in range(data_count)]
     if match["twice"]:
         unit = size * (64 if match["far"] else 1)

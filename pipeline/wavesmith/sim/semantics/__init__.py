@@ -40,8 +40,9 @@ _RENAMINGS = (
 
 
 @functools.cache
-def find_operation(mnemonic: str, operand_count: int, fp8: str) -> Operation | None:
-    """`fp8` is the target's flavour, on which some conversions depend."""
+def find_operation(mnemonic: str, operand_count: int, fp8: str, variant: str = "") -> Operation | None:
+    """Some conversions depend on the target's flavour of `fp8`, and have a `variant` for a float mode."""
     for pattern, replacement in _RENAMINGS:
         mnemonic = re.sub(pattern, replacement, mnemonic)
-    return _OPERATIONS.get((mnemonic, operand_count)) or _OPERATIONS.get((f"{mnemonic}.{fp8}", operand_count))
+    names = (f"{mnemonic}{flavour}{ending}" for ending in (f".{variant}", "") for flavour in ("", f".{fp8}"))
+    return next(filter(None, (_OPERATIONS.get((name, operand_count)) for name in names)), None)

@@ -57,6 +57,25 @@ def _scaled(name: str, dtype: Any) -> Function:
     return widen
 
 
+def _narrowing(dtype: Any, saturates: bool) -> Function:
+    largest = float(ml_dtypes.finfo(dtype).max)
+    return lambda a: (np.clip(a, -largest, largest) if saturates else a).astype(dtype)
+
+
+def _scaled_down(narrow: Function, bits_each: int, source: str) -> Function:
+    """Two elements, each divided by the scale. 16-bit ones come packed in one source."""
+
+    def convert(*sources: Lanes) -> Lanes:
+        *pair, scale = sources
+        if len(pair) == 1:
+            pair = [(pair[0] >> shift).astype(np.uint16).view(FORMATS[source].dtype) for shift in (0, 16)]
+        factor = (scale >> 23).astype(np.uint8).view(FORMATS["e8m0"].dtype).astype(np.float64)
+        low, high = (narrow((each.astype(np.float64) / factor).astype(np.float32)).view(np.uint8) for each in pair)
+        return high.astype(np.uint16) << bits_each | low
+
+    return convert
+
+
 def _both_bytes(widen: Function) -> Function:
     return lambda a: bits.join(widen(a >> 8), widen(a))
 
@@ -88,19 +107,32 @@ add(
         "v_cvt_pk_f16_f32": _pair(_rounding(np.float16)),
         "v_cvt_pk_bf16_f32": _pair(_rounding(ml_dtypes.bfloat16)),
         "v_cvt_pkrtz_f16_f32": _pair(_half_towards_zero),
+        "v_cvt_pk_f16_f32.towards_zero": _pair(_half_towards_zero),
+        "v_cvt_pk_f16_f32.saturating": _pair(
+            lambda a: np.where(np.isinf(a), a, np.clip(a, -65504, 65504)).astype("f2")
+        ),
     },
     Poison.PAIR,
 )
+add("b16 = f32", {"v_cvt_f16_f32.towards_zero": _half_towards_zero})
 
 for _name, _dtype in _EIGHT_BIT_FLOATS.items():
     _format, _flavour = _name.split(".")
     add("f32 = b8", {f"v_cvt_f32_{_name}": _widening(_dtype)})
     add("b64 = b16", {f"v_cvt_pk_f32_{_name}": _both_bytes(_widening(_dtype))}, Poison.BITS)
-    add("b16 = f32 f32", {f"v_cvt_pk_{_format}_f32.{_flavour}": _pair(_rounding(_dtype))}, Poison.PAIR)
+    for _ending in ("", ".saturating"):
+        _narrow = _narrowing(_dtype, bool(_ending))
+        add("b16 = f32 f32", {f"v_cvt_pk_{_format}_f32.{_flavour}{_ending}": _pair(_narrow)}, Poison.PAIR)
 
 for _format, _source in {"fp4": "b8", "fp8": "b16", "bf8": "b16"}.items():
     for _to, _result in {"f32": "b64", "f16": "b32", "bf16": "b32"}.items():
         _widen = _scaled(f"{_format}.ocp", FORMATS[_to].dtype)
         add(f"{_result} = {_source} b32", {f"v_cvt_scalef32_pk_{_to}_{_format}": _widen})
+        _sources = "f32 f32 b32" if _to == "f32" else "b32 b32"
+        for _ending in ("", ".saturating"):
+            _narrow = _narrowing(FORMATS[f"{_format}.ocp"].dtype, bool(_ending) or _format == "fp4")
+            _convert = _scaled_down(_narrow, TYPES[_source].width // 2, _to)
+            add(f"{_source} = {_sources}", {f"v_cvt_scalef32_pk_{_format}_{_to}{_ending}": _convert}, Poison.BITS)
 for _format in ("fp8", "bf8"):
     add("f32 = b8 b32", {f"v_cvt_scalef32_f32_{_format}": _scaled(f"{_format}.ocp", np.float32)})
+    add("f16 = b8 b32", {f"v_cvt_scalef32_f16_{_format}": _scaled(f"{_format}.ocp", np.float16)})

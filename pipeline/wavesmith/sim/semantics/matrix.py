@@ -21,11 +21,12 @@ _MOST_ADJACENT_WORDS = 4
 class Format:
     width: int
     dtype: Any
+    kept: int = 0xFFFFFFFF  # the bits of a 32-bit element that count
 
     def values(self, words: Array) -> Array:
         """The last axis, of 32-bit words, as floats in which a product of two is exact."""
         if self.width == 32:
-            return words.view(np.float32).astype(np.float64)
+            return (words & np.uint32(self.kept)).view(np.float32).astype(np.float64)
         if self.dtype is ml_dtypes.bfloat16:
             return np.left_shift(words.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
         codes: Array = words.view(np.uint16 if self.width == 16 else np.uint8)
@@ -44,6 +45,7 @@ def _value_table(format: Format) -> Array:
 
 FORMATS = {
     "f32": Format(32, np.float32),
+    "xf32": Format(32, np.float32, 0xFFFFE000),
     "f16": Format(16, np.float16),
     "bf16": Format(16, ml_dtypes.bfloat16),
     "i8": Format(8, np.int8),

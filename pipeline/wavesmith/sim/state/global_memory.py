@@ -40,7 +40,7 @@ def map_regions(regions: Iterable[Region]) -> list[Mapping]:
     return [Mapping(region) for region in regions if 0 not in region.shape]
 
 
-def _host_bytes(low: int, high: int) -> Array:
+def host_bytes(low: int, high: int) -> Array:
     return np.frombuffer(memoryview(_AnyLength.from_address(low)), np.uint8, high - low)
 
 
@@ -61,13 +61,13 @@ class GlobalMemory:
 
     def load(self, access: Access) -> Value:
         low, high = _span(access)
-        near = self._near(low, high)
+        near = self.near(low, high)
         if not any(mapping.region.initialized and mapping.holds(low, high) for mapping in near):
             allowed = self._allowed(access, near, reading=True)
             if allowed is not None:
                 return self._load_partly(access, near, allowed)
         self._count_load(access)
-        return Value(gather(_host_bytes(low, high), access.addresses - low, access.size))
+        return Value(gather(host_bytes(low, high), access.addresses - low, access.size))
 
     def _load_partly(self, access: Access, near: list[Mapping], allowed: Array) -> Value:
         # LLVM widens a small scalar load to its aligned dword, and uses only the part that it asked for.
@@ -77,13 +77,13 @@ class GlobalMemory:
         addresses = _each_byte(access.addresses, access.size)[allowed]
         low = int(addresses.min())
         data = np.zeros(allowed.shape, np.uint8)
-        data[allowed] = _host_bytes(low, int(addresses.max()) + 1)[addresses - low]
+        data[allowed] = host_bytes(low, int(addresses.max()) + 1)[addresses - low]
         self._count_load(access)
         return Value(data, np.where(allowed, 0, 0xFF).astype(np.uint8), "bytes beside an array, by a scalar load")
 
     def store(self, access: Access, data: Value) -> None:
         low, high = _span(access)
-        near = self._near(low, high)
+        near = self.near(low, high)
         writable = [mapping for mapping in near if mapping.region.writable]
         if not any(mapping.holds(low, high) for mapping in writable):
             allowed = self._allowed(access, writable, reading=False)
@@ -92,7 +92,7 @@ class GlobalMemory:
         if data.poison is not None and data.poison.any():
             request, _ = first_true(data.poison)
             raise access.fault(request, "uninitialized", f"the stored value depends on never-written {data.origin}")
-        memory = _host_bytes(low, high)
+        memory = host_bytes(low, high)
         offsets = access.addresses - low
         self.changed = self.changed or not np.array_equal(gather(memory, offsets, access.size), data.bits)
         scatter(memory, offsets, data.bits)
@@ -100,7 +100,7 @@ class GlobalMemory:
             _record_write(mapping, access, low, high)
         self._count_store(access)
 
-    def _near(self, low: int, high: int) -> list[Mapping]:
+    def near(self, low: int, high: int) -> list[Mapping]:
         return [mapping for mapping in self._mappings if mapping.footprint.start < high and low < mapping.footprint.end]
 
     def _allowed(self, access: Access, mappings: list[Mapping], reading: bool) -> Array | None:

@@ -9,8 +9,8 @@ from wavesmith.sim.state.access import Access
 class Outstanding:
     """One of the counters that s_waitcnt names, with the accesses whose end matters."""
 
-    def __init__(self, waves: int) -> None:
-        self.issued = np.zeros(waves, np.int64)
+    def __init__(self, issued: Array) -> None:
+        self.issued = issued  # by each wave so far
         self._entries: list[tuple[Access, Array]] = []  # with each request's number in its wave's order
 
     def add(self, access: Access) -> Array:
@@ -21,6 +21,8 @@ class Outstanding:
 
     def wait(self, waves: Array, left: int) -> list[tuple[Access, Array]]:
         """Take out what is certain to have finished."""
+        if not self._entries:
+            return []
         limits = np.full_like(self.issued, -1)
         limits[waves] = self.issued[waves] - left
         entries, self._entries, finished = self._entries, [], []

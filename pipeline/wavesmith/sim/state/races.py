@@ -6,18 +6,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from wavesmith.sim.arrays import Array, first_true
+from wavesmith.sim.faults import Kind
 from wavesmith.sim.state.access import Access
 from wavesmith.sim.state.barriers import Barriers
 
 WIDEST_GRAIN = 16
 _WAVE_BITS = 0xFFFFFFFF
-_UNAWAITED_READ = "had not waited for its read of"
+_UNAWAITED_WRITE = "had not waited for its write of"
 _CONFLICTS = {
-    "read": ("wrote", "updated"),
+    "read": ("wrote", "updated", _UNAWAITED_WRITE),
     "updated": ("wrote", "read"),
     "wrote": ("wrote", "updated", "read"),
-    # LDS instructions keep their order among waves, but a load from global memory can overtake them.
-    "loaded": ("wrote", "updated", "read", _UNAWAITED_READ),
+    "loaded": ("wrote", "updated", "read"),
 }
 _IN_FLIGHT = "in flight"
 
@@ -26,6 +26,7 @@ class Races:
     """Keeps a record for each grain, which is as many bytes as every access so far has kept together."""
 
     def __init__(self, size: int, barriers: Barriers) -> None:
+        self.ignored: tuple[str, ...] = ()
         self._size = size  # of one workgroup's LDS
         self._barriers = barriers
         self._grain = WIDEST_GRAIN
@@ -43,11 +44,11 @@ class Races:
     def read(self, access: Access) -> None:
         grains = self._grains(access)
         self._check("read", access, grains, None)
-        self._record_reads("read", access, grains)
+        self._record_each("read", access, grains)
 
-    def still_reading(self, access: Access) -> None:
-        """Its waves have signalled a barrier without waiting for this read."""
-        self._record_reads(_UNAWAITED_READ, access, self._grains(access))
+    def still_writing(self, access: Access) -> None:
+        """Its waves have signalled a barrier without waiting for this write."""
+        self._record_each(_UNAWAITED_WRITE, access, self._grains(access))
 
     def write(self, use: str, access: Access, changed_bytes: Array) -> None:
         """By one wave of each workgroup. Writing what LDS already holds harms nobody."""
@@ -97,7 +98,7 @@ class Races:
             # A wave's own loads land in order.
             rivals = flights & _WAVE_BITS & (~self._own_bits(access.waves) if use == "loaded" else -1)
             rivals = rivals if changes is None else rivals * changes
-            self._report(access, rivals, "has not waited for its load to LDS byte {}")
+            self._report("missing-wait", access, rivals, "has not waited for its load to LDS byte {}")
         unordered_from = (self._barriers.awaited << 32)[access.waves, None]
         for other in _CONFLICTS[use]:
             if other not in self._records:
@@ -111,17 +112,20 @@ class Races:
                 racing &= changes
             elif other == "wrote":
                 racing &= records & own == 0  # or else this wave wrote the same value itself
-            ending = " at the last barrier" if other == _UNAWAITED_READ else ", with no barrier since"
-            self._report(access, racing * (records & (_WAVE_BITS ^ own)), f"{other} LDS byte {{}}{ending}")
+            rivals = racing * (records & (_WAVE_BITS ^ own))
+            if other == _UNAWAITED_WRITE:
+                self._report("missing-wait", access, rivals, f"{other} LDS byte {{}} at the last barrier")
+            else:
+                self._report("lds-race", access, rivals, f"{other} LDS byte {{}}, with no barrier since")
 
-    def _report(self, access: Access, rivals: Array, deed: str) -> None:
-        if rivals.any():
+    def _report(self, kind: Kind, access: Access, rivals: Array, deed: str) -> None:
+        if kind not in self.ignored and rivals.any():
             request, grain = first_true(rivals)
             rival = int(rivals[request, grain]).bit_length() - 1
             byte = access.addresses[request] + grain * self._grain
-            raise access.fault(request, "lds-race", f"wave {rival} {deed.format(byte)}")
+            raise access.fault(request, kind, f"wave {rival} {deed.format(byte)}")
 
-    def _record_reads(self, use: str, access: Access, grains: Array) -> None:
+    def _record_each(self, use: str, access: Access, grains: Array) -> None:
         for part in self.by_wave(access):
             self._record(use, access.waves[part], grains[part])
 

@@ -11,7 +11,7 @@ Rows = slice | Array
 EVERY_ROW = slice(None)
 
 # Scalar registers with names. Their numbers are the simulator's own.
-VCC, TTMP, M0, EXEC, SCC, FLAT_SCRATCH, GPR_INDEX = 106, 108, 124, 126, 128, 130, 132
+VCC, TTMP, M0, EXEC, SCC, FLAT_SCRATCH, GPR_INDEX, MODE = 106, 108, 124, 126, 128, 130, 132, 134
 ACCUMULATORS = 256  # a0, in the vector file
 
 
@@ -44,10 +44,13 @@ class RegisterFile:
         self.bits: dict[int, Array] = {}
         self._shape = (waves, lanes)
         self._name_of = name_of
-        self._unwritten = np.broadcast_to(np.uint32(0xFFFFFFFF), self._shape)
+        self._unwritten: Array | None = np.broadcast_to(np.uint32(0xFFFFFFFF), self._shape)
         # None says that every bit of every wave is defined, which is the fast and usual case.
         self._poison: dict[int, Array | None] = {}
         self._origins: dict[int, str] = {}
+
+    def assume_written(self) -> None:
+        self._unwritten = None
 
     def _storage(self, index: int) -> Array:
         if index not in self.bits:

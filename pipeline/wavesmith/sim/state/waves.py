@@ -8,8 +8,9 @@ import numpy as np
 from wavesmith.sim.arrays import Array, Lanes, first_true
 from wavesmith.sim.counters import Counters
 from wavesmith.sim.faults import Fault
+from wavesmith.sim.state.access import Memory
+from wavesmith.sim.state.banks import Banks
 from wavesmith.sim.state.barriers import Barriers
-from wavesmith.sim.state.global_memory import GlobalMemory
 from wavesmith.sim.state.lds import Lds
 from wavesmith.sim.state.registers import EVERY_ROW, EXEC, RegisterFile, Rows, Value, scalar_name, vector_name
 from wavesmith.sim.state.scratch import Scratch
@@ -22,9 +23,9 @@ class Resources:
     waves: int
     lanes: int
     lds_bytes: int
-    lds_banks: int
+    lds_banks: Banks
     scratch_bytes: int  # for each thread
-    direct_loads: bool  # from global memory straight to LDS
+    follows_lds_waits: bool
 
 
 def unpack_lanes(mask: Array) -> Array:
@@ -39,7 +40,7 @@ def pack_lanes(flags: Array) -> Array:
 
 class Waves:
     def __init__(
-        self, slots: int, needs: Resources, memory: GlobalMemory, counters: Counters, random: np.random.Generator
+        self, slots: int, needs: Resources, memory: Memory, counters: Counters, random: np.random.Generator
     ) -> None:
         self.count = slots * needs.waves
         self.per_group = needs.waves
@@ -49,7 +50,7 @@ class Waves:
         self.vector = RegisterFile(self.count, self.lanes, vector_name)
         self.barriers = Barriers(slots, needs.waves)
         self.memory = memory
-        self.lds = Lds(needs.lds_bytes, needs.lds_banks, self.barriers, counters, needs.direct_loads)
+        self.lds = Lds(needs.lds_bytes, needs.lds_banks, self.barriers, counters, needs.follows_lds_waits)
         self.scratch = Scratch(needs.scratch_bytes, self.count, self.lanes, counters)
         self.pc = np.zeros(self.count, np.int64)  # positions in the kernel's instructions
         self.live = np.zeros(self.count, np.bool_)
