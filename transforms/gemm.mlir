@@ -24,7 +24,7 @@ module attributes {transform.with_named_sequence} {
     } : !op
     %func = transform.apply_registered_pass "iree-codegen-iree-comprehensive-bufferize" to %dispatch : (!op) -> !op
     %launch = transform.param.constant #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline
-        workgroup_size = [$THREADS, 1, 1] subgroup_size = $WAVE> -> !param
+        workgroup_size = [$THREADS, 1, 1] subgroup_size = $WAVE, {llvm_func_attrs = {$LLVM_ATTRIBUTES}}> -> !param
     transform.annotate %func "translation_info" = %launch : !op, !param
     transform.yield
   }

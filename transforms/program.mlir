@@ -13,7 +13,7 @@ module attributes {transform.with_named_sequence} {
     %kernel = transform.util.lookup_nearest_symbol_from_self @kernel : !op
     %done = transform.include @stand_in_on_$PROCESSOR failures(propagate) (%func, %kernel) : (!op, !op) -> !op
     %launch = transform.param.constant #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline
-        workgroup_size = [$THREADS, 1, 1] subgroup_size = $WAVE> -> !param
+        workgroup_size = [$THREADS, 1, 1] subgroup_size = $WAVE, {llvm_func_attrs = {$LLVM_ATTRIBUTES}}> -> !param
     transform.annotate %done "translation_info" = %launch : !op, !param
     transform.yield
   }

@@ -39,7 +39,7 @@ def test_files_of_format_1_open_whole(wavesmith, kept, file):
 
 
 def test_the_samples_compile_and_verify(wavesmith, full):
-    targets = "gfx942,gfx950,gfx1100,gfx1201,cpu" if full else "gfx950"
+    targets = "gfx942,gfx950,gfx1100,gfx1201,cpu" if full else "gfx1201"
     assert wavesmith("compile", ROOT / "samples/kernels.toml", "-t", targets, "-o", "k.wsb").status == 0
     finished = wavesmith("verify", "k.wsb")
     assert finished.out.endswith(" ok, 0 failed, 0 skipped\n"), finished.out

@@ -134,7 +134,7 @@ def test_a_vmfb_from_stock_iree_loads_and_runs(wavesmith):
 @pytest.mark.parametrize(
     "source, words, message",
     [
-        ("k.toml", ["--set", "nontemporal_stores=true"], "--set: none of these kernels takes nontemporal_stores"),
+        ("k.toml", ["--set", "nontemporal_loads=true"], "--set: none of these kernels takes nontemporal_loads"),
         ("k.toml", ["--schedule", "s.toml"], "s.toml: none of these kernels takes vector_bytes"),
         ("own.toml", [], "the schedule of k: none of these kernels takes tile_m"),
         ("p.mlir", ["--set", "threads=128"], "takes threads; every dispatch keeps IREE's schedule"),

@@ -50,7 +50,7 @@ def test_each_chip_gets_its_own_numbers(target):
         assert [width for width, _ in accesses(bundle, "load", name)[: 2 * sweeps]] == [16] * 2 * sweeps
         assert accesses(bundle, "store", name)[:sweeps] == [(16, "")] * sweeps
         assert loads_before_first_wait(bundle, name) == 2 * sweeps
-    assert {mark for _, mark in accesses(bundle, "load")} == {"nt" if target == "gfx942" else ""}
+    assert {mark for _, mark in accesses(bundle, "load")} == {"nt" if target in ("gfx942", "gfx950") else ""}
     assert not re.search(r"s_barrier|scratch_(load|store)|\bds_", assembly_of(bundle))
 
 

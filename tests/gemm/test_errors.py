@@ -94,6 +94,7 @@ def test_precompile_takes_its_target_first():
             "256 threads cannot share 1024 bytes of A",
         ),
         ("gfx942", {"group_m": 0}, "group_m must be from 1 to 64"),
+        ("gfx942", {"order": "M L | M R L"}, "One of M and R may come first"),
         ("gfx942", {"order": "M R"}, "has each of M (multiply), R (LDS read) and L (global load)"),
         ("gfx942", {"order": 'M R L" } $X'}, "it must be 'compiler', or a pattern"),
         ("gfx942", {"tile_m": "big"}, "tile_m must be a whole number"),
@@ -122,6 +123,13 @@ def test_a_bad_entry(entry, message):
         spec_from("matmul", entry)
 
 
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_only_amd_chips_take_nontemporal_numbers(target):
+    with pytest.raises(ws.SpecError, match="nontemporal accesses are for AMD targets"):
+        ws.matmul.precompile(target, A, B, schedule={"nontemporal_b": True})
+
+
 def test_an_order_repeats_and_skips_what_has_run_out():
     assert order.phases("M2 R L", 2, 6, 2, 4, has_one_stage=False) == ["MMRLMMRLMM", "MMRLMMRLMM"]
     assert order.phases("M R L", 2, 3, 2, 2, has_one_stage=True) == ["MLMLMRR", "MRMRM"]
+    assert order.phases("M R | M2 R L", 2, 6, 2, 4, has_one_stage=False) == ["MMRLMMRLMML", "MRMRM|MMLM"]

@@ -72,6 +72,7 @@ def assert_is_clean(tile):
 
 
 @pytest.mark.parametrize("tile", [each for target in (*GFX, "cuda") for each in sampled(target)])
+@pytest.mark.halved
 def test_a_default_16_bit_tile(tile):
     assert_is_clean(tile)
 
@@ -126,8 +127,8 @@ def _product(target, **numbers):
 
 
 def test_an_order_that_did_not_take_is_an_error(monkeypatch):
-    monkeypatch.setattr(Emitter, "keep_order", lambda code: None)
-    with pytest.raises(ws.CompileError, match="does not have the order 'M R M2 L'"):
+    monkeypatch.setattr(Emitter, "keep_order", lambda code, is_strict=False: None)
+    with pytest.raises(ws.CompileError, match="does not have the order 'M R "):
         _product("gfx950")
 
 

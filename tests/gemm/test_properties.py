@@ -73,6 +73,16 @@ def test_every_other_chip(chip, name, layout):
             {"instruction": "mfma_32x32", "stages": 2, "order": "compiler", "group_m": 2, "xcds": 3},
         ),
         ("gfx950", "f16", "tt", {"direct_to_lds": False, "swizzle": False, "tile_k": 32, "order": "L9 R9 M9"}),
+        ("gfx950", "f16", "nt", {"tile_m": 64, "tile_n": 64, "stages": 4, "order": "M R | L2 M R"}),
+        (
+            "gfx1201",
+            "bf16",
+            "nt",
+            {"tile_m": 64, "order": "R M | M R L", "nontemporal_a": True, "nontemporal_stores": True},
+        ),
+        pytest.param(
+            "gfx1100", "f16", "nn", {"tile_m": 64, "stages": 1, "order": "R M | M R L9"}, marks=pytest.mark.full
+        ),
     ],
 )
 def test_schedules_that_no_table_has(chip, name, layout, changes):
@@ -204,13 +214,31 @@ def test_mx_scales_apply_to_their_own_blocks(device, form):
         )
         return stored, scales, values * (2.0 ** (scales.double() - 127)).repeat_interleave(32, 1)
 
-    for m, n, k in ((140, 136, 544), (3, 20, 32)):
+    for m, n, k in ((140, 136, 544), (3, 20, 32), (260, 40, 2304)):  # the last has whole tiles of K
         (x, x_scales, left), (w, w_scales, right) = (
             operand(m, k, torch.float8_e4m3fn, 0),
             operand(n, k, torch.float8_e5m2, 1),
         )
         options = {"scale_a": x_scales, "scale_b": w_scales, "format": form, "dtype": "f32"}
         assert_same(run(Place(device), ws.linear, x, w, **options, tile=(form, LARGEST)), exact(left, right.T))
+
+
+@pytest.mark.parametrize("form, per_byte", [("mxfp4", 2), pytest.param("mxfp8", 1, marks=pytest.mark.full)])
+def test_the_scales_of_a_large_mx_product_go_straight_to_lds_unless_their_view_forbids_it(form, per_byte):
+    device, dtype = ws.SimulatedDevice("gfx950", compute_units=1), torch.uint8 if per_byte > 1 else torch.float8_e4m3fn
+    x, scales = integers((250, 1280 // per_byte), dtype, low=0), integers((250, 44), torch.uint8, 0, 125, 130)
+    for view, is_dense in ((scales[:, 4:].contiguous(), True), (scales[:, 4:], False)):
+        options = {"scale_a": view, "scale_b": view, "format": form, "dtype": "f32"}
+        assert_same(ws.linear(x, x, **options, device=device), ws.linear(x, x, **options, device="cpu"))
+        assert ("dense_256x256" in device.launches[0][0]) == is_dense
+
+
+@pytest.mark.parametrize("chip", ["gfx942", "gfx950"])
+def test_only_a_product_of_few_rows_streams_its_weights(chip):
+    device, w = ws.SimulatedDevice(chip, compute_units=4), integers((256, 256), torch.bfloat16)
+    for rows, streamed in ((8, w.nbytes), (256, 0)):
+        assert_same(ws.linear(w[:rows], w, device=device), exact(w[:rows], w.T))
+        assert device.launches[0][1].nontemporal_bytes_loaded == streamed
 
 
 @pytest.mark.sampled

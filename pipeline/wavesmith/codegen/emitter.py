@@ -149,17 +149,32 @@ class Emitter(Body):
             f"llvm.load {pointer.name} <alignment = {alignment}> : {pointer.type} -> {mlir_type}", mlir_type
         )
 
-    def store(self, value: Value, pointer: Value, alignment: int) -> None:
-        self.effect(f"llvm.store {value.name}, {pointer.name} <alignment = {alignment}> : {value.type}, {pointer.type}")
+    def store(self, value: Value, pointer: Value, alignment: int, is_nontemporal: bool = False) -> None:
+        properties = f"<alignment = {alignment}{', nontemporal' * is_nontemporal}>"
+        self.effect(f"llvm.store {value.name}, {pointer.name} {properties} : {value.type}, {pointer.type}")
 
     def barrier(self) -> None:
         """It orders LDS alone, so global loads stay in flight across it."""
         self.effect("gpu.barrier memfence [#gpu.address_space<workgroup>]")
 
-    def keep_order(self) -> None:
-        """AMD's instruction scheduler moves nothing across this point but scalar arithmetic, which fills its gaps."""
+    def opaque(self, value: Value, register: str, is_fixed: bool = False) -> Value:
+        """The same value, in an AMD register of that kind, where LLVM cannot see how it came about."""
+        asm = f'llvm.inline_asm {"has_side_effects" * is_fixed} "", "={register},0" {value.name}'
+        return (self.fresh if is_fixed else self.emit)(f"{asm} : ({value.type}) -> {value.type}", value.type)
+
+    def wait_for_lds(self) -> None:
+        """On CDNA, where each wait takes an issue slot, it replaces those that LLVM would put before every use."""
+        if self.target.major == 9:
+            self.effect(f"rocdl.s.waitcnt {0xC07F}")  # lgkmcnt(0)
+            self.keep_order()
+
+    def keep_order(self, is_strict: bool = False) -> None:
+        """AMD's instruction scheduler moves nothing across this point but scalar instructions, which fill its gaps.
+
+        Barriers and waits are among those, so they need it strict.
+        """
         if self.target.driver == "hip":
-            self.effect("rocdl.sched.barrier salu")
+            self.effect(f"rocdl.sched.barrier {'none' if is_strict else 'salu'}")
 
     # Control
 

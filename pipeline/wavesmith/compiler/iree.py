@@ -37,7 +37,8 @@ _COMMON_FLAGS = (
 )
 # IREE generates the assembly and the code object separately, from two copies of the LLVM module. Loop strength
 # reduction goes by the order of a value's uses, which copying changes, so with it the text is not the code.
-_AMD_FLAGS = ("--disable-lsr",)
+# The second lets sums stay in accumulator registers, in a kernel that asks for some.
+_AMD_FLAGS = ("--disable-lsr", "--amdgpu-mfma-vgpr-form=false")
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ REACH = 2**31 - 2**13  # bytes that a lane's offset can span inside a tile
 PADDING = 8  # the rows of split K's partial sums are a multiple of this
 _CHUNK = 16  # bytes in the widest load
 _TALLEST_TILE = 1024
+_FILLING_TILE = 128 * 128  # one of these keeps a CU busy
 # In the time of one multiply-add on a CU: a byte's trip to LDS, the least that a slab of K takes, and a launch.
 _COSTS = {"load": 32, "latency": 500_000, "launch": 5_000_000, "partial_sum": 800}
 
@@ -65,6 +66,8 @@ class Facts(msgspec.Struct, frozen=True):
     tile_n: int = 1
     tile_k: int = 1  # in stored elements
     split_k: int = 1  # the parts of K; 0 is as many as fill the chip
+    dense_scales: bool = False  # whether MX scales must be contiguous, in aligned words, and K whole tiles
+    multiply_speed: int = 1  # the faster a CU multiplies, the more all else weighs in the cost
 
     @staticmethod
     def of(variant: Variant) -> "Facts":
@@ -74,7 +77,7 @@ class Facts(msgspec.Struct, frozen=True):
     def group(self) -> str:
         """Variants of one group differ in their tiles."""
         sizes = "".join(f"_{axis}{size}" for axis, size in zip("mnk", (self.m, self.n, self.k), strict=True) if size)
-        return self.layout + sizes + "_unaligned" * self.is_unaligned
+        return self.layout + sizes + "_dense" * self.dense_scales + "_unaligned" * self.is_unaligned
 
     def along_k(self, role: str) -> bool:
         """Whether a factor's consecutive elements run along K."""
@@ -82,6 +85,8 @@ class Facts(msgspec.Struct, frozen=True):
 
     def strides(self, role: str) -> Strides:
         """A factor's rows are its M or N, and its columns K."""
+        if role == "scale" and self.dense_scales:
+            return None, None, 1
         if role == "scale" or (role in ("a", "b") and self.layout == ANY_LAYOUT):
             return None, None, None
         if role in ("a", "b"):
@@ -94,11 +99,13 @@ class Facts(msgspec.Struct, frozen=True):
 
         The cost is the busiest CU's work. Large tiles load less for each product, and small ones leave fewer CUs idle.
         """
-        known = {**msgspec.structs.asdict(self), **size._asdict(), **_COSTS, "units": units}
+        costs = {name: cost * self.multiply_speed for name, cost in _COSTS.items()}
+        known = {**msgspec.structs.asdict(self), **size._asdict(), **costs, "units": units}
+        known["residents"] = 1 if self.tile_m * self.tile_n >= _FILLING_TILE else 2
         for name, text in {
             "tiles": "cdiv(m, tile_m) * cdiv(n, tile_n) * batches",
             "slabs": "max(1, cdiv(k, tile_k))",
-            "wanted": "split_k" if self.split_k else "max(1, min(2 * units // tiles, slabs // 4, 64))",
+            "wanted": "split_k" if self.split_k else "max(1, min(residents * units // tiles, slabs // 4, 64))",
             "steps": "cdiv(slabs, wanted)",
             "k_step": "steps * tile_k",
             "parts": "1" if self.split_k == 1 else "max(1, cdiv(k, k_step))",
@@ -139,6 +146,11 @@ class Facts(msgspec.Struct, frozen=True):
             if target.driver != "cpu" and self.layout != ANY_LAYOUT:
                 if role in ("a", "b"):
                     yield from self._allows_wide_loads(array, role)
+                elif role == "scale" and self.dense_scales:
+                    yield from self._is_aligned(array, role, 4)
+                    has_no_gaps = "stride(x, 1) == size(x, 2) and size(x, 2) * lines < reach"
+                    yield array.formula(has_no_gaps, lines=_TALLEST_TILE, reach=REACH)
+                    yield formula("k > 0 and k % tile_k == 0", **work)
                 elif role in ("matrix", "row") and self.plain_results and target.needs_aligned_vectors:
                     yield from self._is_aligned(array, role, min(_CHUNK, 4 * array.dtype.size))
         if target.driver != "cpu":  # HIP counts a grid's threads in 32 bits, and a workgroup may have 2^10

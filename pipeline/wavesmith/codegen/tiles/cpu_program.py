@@ -28,6 +28,8 @@ def check_cpu_schedule(schedule: Schedule) -> None:
     """The rules are those of the widest vectors, so that a schedule is legal on every CPU or on none."""
     m, n, k = schedule.tile_m, schedule.tile_n, schedule.tile_k
     illegal = f"the {m}x{n}x{k} schedule is illegal on cpu"
+    if schedule.has_nontemporal:
+        raise SpecError(f"{illegal}: nontemporal accesses are for AMD targets")
     for name, size, unit in (("tile_m", m, _ROWS), ("tile_n", n, _WIDEST_BLOCK), ("tile_k", k, _MOST_LANES)):
         if size < unit or size % unit:
             raise SpecError(f"{illegal}: {name} must be a multiple of {unit}")

@@ -11,7 +11,8 @@ from wavesmith.codegen.tiles.product import CHUNK, Factor, Matrix
 from wavesmith.codegen.values import Value, where
 
 _BUFFER = "!llvm.ptr<8>"
-_REACH = 2**31 - 1  # of a buffer descriptor, in bytes. A load beyond it gives zeros and touches no memory.
+_POLICY_BITS = {"glc": 1, "slc": 2, "nt": 2, "dlc": 4, "th:TH_LOAD_NT": 1}  # of LLVM's buffer loads
+REACH = 2**31 - 1  # of a buffer descriptor, in bytes. A load beyond it gives zeros and touches no memory.
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Share:
     limit: Value
     thread: Value
     threads: int
+    is_nontemporal: bool = False
+
+    @property
+    def cache_policy(self) -> int:
+        return sum(_POLICY_BITS[mark] for mark in self.code.target.nontemporal_load) * self.is_nontemporal
 
     def clamped(self, outer: Value, count: int = 1) -> Value:
         """Rows past the edge repeat the last ones. Their sums are never stored."""
@@ -65,6 +71,21 @@ def end_direct_group(code: Emitter) -> None:
 def wait_for_direct_groups(code: Emitter, still_in_flight: int) -> None:
     wait = "nvvm.cp.async.wait.group" if code.target.driver == "cuda" else "rocdl.wait.asyncmark"
     code.effect(f"{wait} {still_in_flight}")
+
+
+def buffer_descriptor(code: Emitter, base: Value, reach: Value) -> Value:
+    # The last word says: plain 32-bit data, and on RDNA that the range is checked in bytes.
+    flags = 0x27000 | (0x31000000 if code.target.major > 9 else 0)
+    fields = names([base, code.number(0, "i16"), widen(reach), code.number(flags)])
+    return code.emit(f"rocdl.make.buffer.rsrc {fields} : {base.type}, i64 to {_BUFFER}", _BUFFER)
+
+
+def load_straight_to_lds(share: Share, descriptor: Value, offset: Value, place: Value, size: int) -> None:
+    """The workgroup's threads fill consecutive pieces of `size` bytes from `place` on."""
+    code, zero = share.code, share.code.number(0).name
+    wave_start = code.emit(f"rocdl.readfirstlane {(share.thread * size).name} : i32", "i32")
+    operands = [descriptor, code.advance(place, wave_start), code.number(size), offset]
+    code.effect(f"rocdl.raw.ptr.buffer.load.async.lds {names(operands)}, {zero}, {zero}, {share.cache_policy}")
 
 
 @dataclass(frozen=True)
@@ -102,11 +123,7 @@ class DenseFeed:
                 "cp.async.cg.shared.global.L2::128B [$0], [$1], 16, $2;", "r,l,b", [destination, source, ~is_there]
             )
             return []
-        wave_start = code.emit(f"rocdl.readfirstlane {(share.thread * CHUNK).name} : i32", "i32")
-        descriptor, offset = self._descriptor(outer, k, slab)
-        operands = [descriptor, code.advance(code.advance(stage, wave_start), start), code.number(CHUNK), offset]
-        zero = code.number(0).name
-        code.effect(f"rocdl.raw.ptr.buffer.load.async.lds {names(operands)}, {zero}, {zero}, 0")
+        load_straight_to_lds(share, *self._descriptor(outer, k, slab), code.advance(stage, start), CHUNK)
         return []
 
     def place(self, transfer: int, fetched: list[Value], stage: Value) -> None:
@@ -120,9 +137,8 @@ class DenseFeed:
             alignment = self.factor.dtype.size if self.factor.is_unaligned else CHUNK
             return code.when(is_there, lambda: [code.load(pointer, chunk, alignment)], lambda: [code.zeros(chunk)])[0]
         descriptor, offset = self._descriptor(outer, k, slab)
-        return code.fresh(
-            f"rocdl.raw.ptr.buffer.load {descriptor.name}, {offset.name}, {code.number(0).name}, 0 : {chunk}", chunk
-        )
+        operands = names([descriptor, offset, code.number(0)])
+        return code.fresh(f"rocdl.raw.ptr.buffer.load {operands}, {self.share.cache_policy} : {chunk}", chunk)
 
     def _locate(self, outer: Value, k: Value, slab: Slab) -> tuple[Value, Value, Value]:
         """A base that all lanes share, a lane's bytes from it, and the reach: a lane at or past it loads nothing."""
@@ -139,10 +155,10 @@ class DenseFeed:
             factor.outer_multiple % share.size == 0 or outer < share.limit - share.first,
             slab.end is None or k < slab.end - slab.start,
         )
-        offset, reach = offset * factor.dtype.size, code.number(_REACH)
+        offset, reach = offset * factor.dtype.size, code.number(REACH)
         return (
             base,
-            offset if isinstance(is_there, bool) else where(is_there, offset, _REACH + 1),
+            offset if isinstance(is_there, bool) else where(is_there, offset, REACH + 1),
             reach if isinstance(slab.exists, bool) else where(slab.exists, reach, 0),
         )
 
@@ -153,10 +169,7 @@ class DenseFeed:
 
     def _descriptor(self, outer: Value, k: Value, slab: Slab) -> tuple[Value, Value]:
         code, (base, offset, reach) = self.share.code, self._locate(outer, k, slab)
-        # The last word says: plain 32-bit data, and on RDNA that the range is checked in bytes.
-        flags = 0x27000 | (0x31000000 if code.target.major > 9 else 0)
-        fields = names([base, code.number(0, "i16"), widen(reach), code.number(flags)])
-        return code.emit(f"rocdl.make.buffer.rsrc {fields} : {base.type}, i64 to {_BUFFER}", _BUFFER), offset
+        return buffer_descriptor(code, base, reach), offset
 
     def gather(self, slab: Slab, stage: Value) -> None:
         share, code, count = self.share, self.share.code, self.factor.per_chunk
@@ -225,41 +238,3 @@ class TransposingFeed(DenseFeed):
     def _source_row(self, outer: Value) -> Value:
         count = self.factor.per_chunk
         return self._inside(outer & -count, count) + (outer & (count - 1))
-
-
-@dataclass(frozen=True)
-class ScaleFeed:
-    """MX scales, a byte at a time. `per_scale` elements of K share one."""
-
-    share: Share
-    image: Image
-    per_scale: int
-    is_direct = False
-
-    @property
-    def transfers(self) -> int:
-        return 1
-
-    def fetch(self, transfer: int, slab: Slab, stage: Value) -> list[Value]:
-        share, code = self.share, self.share.code
-
-        def load(place: Value) -> Value:
-            outer, block = divide(place, self.image.row_bytes)
-            block += divide(slab.start, self.per_scale)[0]
-            pointer = share.matrix.at(code, share.first + share.clamped(outer), block)
-            is_there = both(slab.exists, slab.end is None or block * self.per_scale < slab.end)
-            return code.when(is_there, lambda: [code.load(pointer, "i8", 1)], lambda: [code.zeros("i8")])[0]
-
-        return [load(share.thread + first) for first in range(0, self.image.size, share.threads)]
-
-    def place(self, transfer: int, fetched: list[Value], stage: Value) -> None:
-        code = self.share.code
-        for turn, scale in enumerate(fetched):
-            code.store(
-                scale,
-                code.advance(code.advance(stage, self.share.thread), self.image.start + turn * self.share.threads),
-                1,
-            )
-
-    def gather(self, slab: Slab, stage: Value) -> None:
-        self.place(0, self.fetch(0, slab, stage), stage)

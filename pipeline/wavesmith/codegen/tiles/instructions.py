@@ -161,11 +161,7 @@ class Mfma(Instruction):
 
     def settle(self, code: Emitter, sums: Registers) -> Registers:
         """On CDNA 1, LLVM crashes on sums that stay in accumulator registers through an epilogue's branches."""
-        if self.target.generation != "CDNA 1":
-            return sums
-        (total,) = sums
-        copy = f'llvm.inline_asm has_side_effects "", "=v,0" {total.name} : ({total.type}) -> {total.type}'
-        return [code.fresh(copy, total.type)]
+        return [code.opaque(sums[0], "v", is_fixed=True)] if self.target.generation == "CDNA 1" else sums
 
 
 class ScaledMfma(Mfma):

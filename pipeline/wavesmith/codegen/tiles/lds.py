@@ -61,6 +61,37 @@ class Image:
         return row ^ other_row, panel * self.width + ((slot * CHUNK) ^ byte)
 
 
+@dataclass(frozen=True)
+class ScaleRing:
+    """A factor's MX scales, apart from the stages. A run of them serves `parts` slabs, and there is room for `runs`.
+
+    A slab's scales are a few bytes of each row, so loading them slab by slab would fetch each cache line many times.
+    """
+
+    start: int
+    rows: int
+    blocks: int  # in one slab
+    parts: int
+    runs: int
+
+    @property
+    def row_bytes(self) -> int:
+        return self.blocks * self.parts
+
+    @property
+    def part_bytes(self) -> int:
+        return self.rows * self.blocks
+
+    @property
+    def end(self) -> int:
+        return self.start + self.runs * self.rows * self.row_bytes
+
+    def slab_offset(self, slab: Value) -> Value:
+        """From the ring's start."""
+        run, within = divide(slab, self.parts)
+        return divide(run, self.runs)[1] * (self.rows * self.row_bytes) + within * self.blocks
+
+
 def spread_rows(width: int, bank_bytes: int) -> Swizzle:
     """For reads of one chunk from each of many rows: rows that would share banks get different chunks."""
     rows_in_line, chunks = max(1, bank_bytes // width), min(width, bank_bytes) // CHUNK

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 
 from wavesmith.codegen.emitter import Emitter, Groups, divide, divide_up
 from wavesmith.codegen.tiles import order
@@ -11,8 +12,8 @@ from wavesmith.codegen.tiles.instructions import Registers
 from wavesmith.codegen.tiles.tiling import Tiling
 from wavesmith.codegen.values import Value, where
 
-# (is B, which of the wave's fragments, step of K, the stage of LDS) -> the fragment.
-Reader = Callable[[bool, int, int, Value], Registers]
+# (is B, which of the wave's fragments, step of K, the stage of LDS, the slab's place in each ring) -> the fragment.
+Reader = Callable[[bool, int, int, Value, Sequence[Value]], Registers]
 
 
 @dataclass
@@ -27,6 +28,7 @@ class MainLoop:
     _sums: Groups = field(default_factory=list)
     _fragments: Groups = field(default_factory=list)  # A's, then B's
     _in_flight: Groups = field(default_factory=list)  # for each transfer
+    _in_rings: list[Value] = field(default_factory=list)  # where the scales of the slab being read are
 
     def __post_init__(self) -> None:
         tiling, (rows, columns) = self.tiling, self.tiling.fragments
@@ -60,7 +62,8 @@ class MainLoop:
 
     def _slab(self, number: Value) -> Slab:
         """Any slab but the first. Where K is ragged its last slab goes first, so that the loop needs no masks."""
-        return Slab((number - int(self._is_ragged)) * self.tiling.depth, number < self._slabs)
+        start = (number - int(self._is_ragged)).apply("arith.muli", self.tiling.depth, flags="overflow<nuw>")
+        return Slab(start, number < self._slabs)
 
     def _pipelined(self) -> Groups:
         """A turn runs from just after one slab's first step is read to the same point in the next.
@@ -73,32 +76,46 @@ class MainLoop:
         counts = len(self._sums), len(self._read_order), len(self._transfers)
         first, *others = order.phases(schedule.order, tiling.steps, *counts, has_one_stage)
         is_pinned = schedule.order != order.UNPINNED and tiling.target.driver == "hip"
-        code.main_loops.append(f"B{first}{''.join(others)}" * is_pinned)
+        _, frees_early, after_freeing = "".join(others).partition(order.FREE)
+        ends_in_barrier = not (has_one_stage and frees_early)
+        letters = "B" * ends_in_barrier + first + "".join(others).replace(order.FREE, "B")
+        code.main_loops.append(letters * is_pinned)
 
         self._fill_pipeline()
         zero, last_stage = code.number(0), code.number((stages - 1) * stage_bytes)
+        early = after_freeing.count(order.LOAD)  # loads that go before a slab's arrival
+        for place in range(0 if has_one_stage else early):
+            self._transfer(place, code.number(stages - 1), code.advance(self.lds, last_stage))
         self._synchronize()
         skipped = order.MULTIPLY + order.LOAD * has_one_stage
-        self._phase("".join(letter for letter in first if letter not in skipped), 0, zero, zero, last_stage, 0)
+        self._in_rings = [zero for _ in tiling.rings]
+        self._phase("".join(letter for letter in first if letter not in skipped), 0, zero, zero, last_stage, early)
+        if tiling.product.mx:  # or LLVM would carry each scale round the loop as a byte, and widen it in every turn
+            self._fragments = [[*chunks, code.opaque(scale, "v")] for *chunks, scale in self._fragments]
 
         def turn(slab: Value, carried: Groups) -> Groups:
-            (reading, writing), *rest = carried
+            (reading, writing, *self._in_rings), *rest = carried
             self._sums, self._fragments = rest[: counts[0]], rest[counts[0] : sum(counts[:2])]
             self._in_flight = rest[sum(counts[:2]) :]
-            started = first.count(order.LOAD)
-            for step, phase in enumerate(others, 1):
+            started = early + first.count(order.LOAD)
+            for step, (before, phase) in enumerate(pairwise([first, *others]), 1):
+                if is_pinned and order.ends_reads_early(before):
+                    code.wait_for_lds()
                 self._phase(phase, step, slab, reading, writing, started)
                 started += phase.count(order.LOAD)
-            if self._has_direct:
+            if self._has_direct and not frees_early:
                 end_direct_group(code)
-            self._synchronize()
-            reading, writing = where(reading.equals(last_stage), 0, reading + stage_bytes), reading
+            if ends_in_barrier:
+                self._synchronize()
+            wrapped = where(reading.equals(last_stage), 0, reading + stage_bytes)
+            reading, writing = last_stage - reading if stages == 2 else wrapped, reading
             if has_one_stage:
                 reading = writing = zero
-            self._phase(first, 0, slab + 1, reading, writing, 0)
-            return [[reading, writing], *self._sums, *self._fragments, *self._in_flight]
+            self._in_rings = [code.opaque(ring.slab_offset(slab + 1), "s") for ring in tiling.rings]
+            self._phase(first, 0, slab + 1, reading, writing, early)
+            return [[reading, writing, *self._in_rings], *self._sums, *self._fragments, *self._in_flight]
 
-        carried = [[zero, last_stage], *self._sums, *self._fragments, *self._in_flight]
+        carried = [[zero, last_stage, *self._in_rings], *self._sums, *self._fragments, *self._in_flight]
         if has_one_stage:
             final = code.loop(self._slabs, lambda slab, held: turn(slab, [carried[0], *held])[1:], carried[1:])
         else:
@@ -138,7 +155,7 @@ class MainLoop:
 
     def _synchronize(self) -> None:
         """The next slab has landed, and every wave has read the one before."""
-        self._pin()
+        self._pin(is_strict=True)
         if self._has_direct:
             wait_for_direct_groups(self.code, self.tiling.schedule.stages - 2)
         self.code.barrier()
@@ -154,6 +171,12 @@ class MainLoop:
             elif letter == order.READ:
                 place = next(places[letter])
                 arriving[place] = self._read(place, step, code.advance(self.lds, reading))
+            elif letter == order.FREE:
+                if self._has_direct:
+                    end_direct_group(code)
+                self._pin(is_strict=True)
+                code.barrier()
+                slab, writing, started = slab + 1, reading, 0
             else:
                 self._transfer(started, slab + (stages - 1), code.advance(self.lds, writing))
                 started += 1
@@ -163,9 +186,9 @@ class MainLoop:
                 self._pin()
         self._fragments = arriving
 
-    def _pin(self) -> None:
+    def _pin(self, is_strict: bool = False) -> None:
         if self.tiling.schedule.order != order.UNPINNED:
-            self.code.keep_order()
+            self.code.keep_order(is_strict)
 
     def _transfer(self, place: int, slab: Value, stage: Value) -> None:
         feed, transfer = self._transfers[place]
@@ -176,7 +199,7 @@ class MainLoop:
 
     def _read(self, place: int, step: int, stage: Value) -> Registers:
         rows = self.tiling.fragments[0]
-        return self.read(place >= rows, place - rows if place >= rows else place, step, stage)
+        return self.read(place >= rows, place - rows if place >= rows else place, step, stage, self._in_rings)
 
     def _multiply(self, place: int) -> None:
         rows, columns = self.tiling.fragments

@@ -54,6 +54,7 @@ class Product:
     # Whether the factors' views allow 16-byte loads, as a variant's guard says. If not, they may have any strides.
     is_regular: bool = True
     mx: str = ""  # "mxfp8" or "mxfp4". The second packs two values in a u8, and then K counts bytes.
+    has_dense_scales: bool = False  # each row of them is whole, aligned words, and K is whole tiles
 
     @property
     def sums(self) -> DType:

@@ -20,6 +20,12 @@ def tile_promises(code: CodeSummary, tiling: Tiling, written: Emitter) -> Iterat
     is_split_up = tiling.product.a.is_unaligned and tiling.target.needs_aligned_vectors
     if tiling.product.is_regular and not is_split_up and not any(load.width == CHUNK for load in code.loads):
         yield f"it has no {CHUNK}-byte load"
+    schedule = tiling.schedule
+    streams = tiling.product.is_regular and (schedule.nontemporal_a or schedule.nontemporal_b)
+    if streams and not any(load.nontemporal for load in code.loads):
+        yield "its loads are not nontemporal"
+    if schedule.nontemporal_stores and not any(store.nontemporal for store in code.stores):
+        yield "its stores are not nontemporal"
     yield from loop_promises(code, tiling, written)
 
 

@@ -43,6 +43,7 @@ class Results:
     count: int
     piece: int
     pitch: int
+    is_nontemporal: bool = False
 
     def write(
         self, rows: Sequence[tuple[Value, Callable[[], Row]]], tile_end: Value, room: Callable[[], Value] | None
@@ -128,9 +129,8 @@ class Results:
                 self._apply(total, [operand[number][i] for operand in operands], row, pieces[number][0], i)
                 for i, total in enumerate(sums[number])
             ]
-            code.store(
-                code.vector(results), self._pointer(epilogue.out, row, pieces[number][0]), self._alignment(epilogue.out)
-            )
+            pointer = self._pointer(epilogue.out, row, pieces[number][0])
+            code.store(code.vector(results), pointer, self._alignment(epilogue.out), self.is_nontemporal)
 
         for number, (_, is_inside) in enumerate(pieces):
             code.when(is_inside, partial(store, number))

@@ -20,6 +20,13 @@ class Schedule:
     xcds: int
     order: str
     split_k: int
+    nontemporal_a: bool = False
+    nontemporal_b: bool = False
+    nontemporal_stores: bool = False
+
+    @property
+    def has_nontemporal(self) -> bool:
+        return self.nontemporal_a or self.nontemporal_b or self.nontemporal_stores
 
     def numbers(self) -> dict[str, int | bool | str]:
         return asdict(self)

@@ -1,15 +1,16 @@
 """One workgroup's part of a matrix product, written out from a schedule's numbers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from wavesmith.codegen.emitter import Emitter, Groups, divide, divide_up, smaller
-from wavesmith.codegen.tiles.feeds import DenseFeed, Feed, ScaleFeed, Share, TransposingFeed
+from wavesmith.codegen.tiles.feeds import DenseFeed, Feed, Share, TransposingFeed
 from wavesmith.codegen.tiles.instructions import Registers, Row
 from wavesmith.codegen.tiles.main_loop import MainLoop
 from wavesmith.codegen.tiles.product import MX_BLOCK, Epilogue, Matrix
 from wavesmith.codegen.tiles.results import Axis, Results
+from wavesmith.codegen.tiles.scale_feeds import RingFeed, ScaleFeed
 from wavesmith.codegen.tiles.tiling import Tiling
 from wavesmith.codegen.values import Value
 
@@ -37,13 +38,18 @@ class TileProgram:
     batches: Value
 
     def __post_init__(self) -> None:
-        code, schedule = self.code, self.tiling.schedule
+        code = self.code
         self.lds = code.allocate_lds(self.tiling.lds_bytes)
         self.thread = code.index(f"gpu.thread_id x upper_bound {self.tiling.threads}")
-        wave, self._lane = divide(self.thread, code.target.wave_size)
-        down, across = divide(wave, schedule.waves_n)
-        self._wave_start = down * (schedule.tile_m // schedule.waves_m), across * (schedule.tile_n // schedule.waves_n)
+        self._lane = divide(self.thread, code.target.wave_size)[1]
+        self._wave_start = self._start_of(self.thread)
         self._tile_start = self._choose_tile()
+
+    def _start_of(self, thread: Value) -> tuple[Value, Value]:
+        """Where in the tile its wave's part begins."""
+        schedule = self.tiling.schedule
+        down, across = divide(divide(thread, self.code.target.wave_size)[0], schedule.waves_n)
+        return down * (schedule.tile_m // schedule.waves_m), across * (schedule.tile_n // schedule.waves_n)
 
     def _choose_tile(self) -> tuple[Value, Value]:
         schedule = self.tiling.schedule
@@ -73,19 +79,26 @@ class TileProgram:
         tiling = self.tiling
         factor, image = tiling.factors[is_b], tiling.images[is_b]
         kind = TransposingFeed if tiling.transposes_in_registers(factor) else DenseFeed
-        return kind(self.share_of(matrix, is_b), factor, image, tiling.is_direct(factor))
+        is_nontemporal = tiling.schedule.nontemporal_b if is_b else tiling.schedule.nontemporal_a
+        share = replace(self.share_of(matrix, is_b), is_nontemporal=is_nontemporal)
+        return kind(share, factor, image, tiling.is_direct(factor))
 
     def write(self, a: Matrix, b: Matrix, epilogue: Epilogue, scales: Sequence[Matrix] = ()) -> None:
         feeds = [self.feed(a, False), self.feed(b, True)]
         per_scale = MX_BLOCK // self.tiling.product.values_per_element
         for is_b, matrix in enumerate(scales):
-            feeds.append(ScaleFeed(self.share_of(matrix, bool(is_b)), self.tiling.images[2 + is_b], per_scale))
+            share = self.share_of(matrix, bool(is_b))
+            if self.tiling.rings:
+                feeds.append(ring := RingFeed(share, self.tiling.rings[is_b], per_scale, self.k, self.lds))
+                ring.prime()
+            else:
+                feeds.append(ScaleFeed(share, self.tiling.images[2 + is_b], per_scale))
         self.write_from(feeds, epilogue)
 
     def write_from(self, feeds: Sequence[Feed], epilogue: Epilogue) -> None:
         self._store(MainLoop(self.code, self.tiling, feeds, self._read, self.lds, self.k).run(), epilogue)
 
-    def _read(self, is_b: bool, fragment: int, step: int, stage: Value) -> Registers:
+    def _read(self, is_b: bool, fragment: int, step: int, stage: Value, in_rings: Sequence[Value]) -> Registers:
         code, instruction, image = self.code, self.tiling.instruction, self.tiling.images[is_b]
         start, size = self._wave_start[is_b], self.tiling.product.a.dtype.size
         first_outer = fragment * (instruction.n if is_b else instruction.m)
@@ -104,7 +117,13 @@ class TileProgram:
         if self.tiling.product.mx:  # each group of lanes brings the scale of one block of K
             block, outer = divide(self._lane, instruction.m)
             blocks = code.target.wave_size // instruction.m
-            pointer = self.tiling.images[2 + is_b].at(code, stage, start + outer, block, first_outer, step * blocks)
+            if self.tiling.rings:
+                ring = self.tiling.rings[is_b]
+                own = code.opaque((start + outer) * ring.row_bytes + block + ring.start, "v")  # worked out once
+                pointer = code.advance(self.lds, own + in_rings[is_b])
+                pointer = code.advance(pointer, first_outer * ring.row_bytes + step * blocks)
+            else:
+                pointer = self.tiling.images[2 + is_b].at(code, stage, start + outer, block, first_outer, step * blocks)
             registers.append(code.load(pointer, "i8", 1).to("extui", "i32"))
         return registers
 
@@ -114,11 +133,12 @@ class TileProgram:
 
     def _store(self, sums: Groups, epilogue: Epilogue) -> None:
         code, tiling, instruction = self.code, self.tiling, self.tiling.instruction
+        wave_start = self._wave_start
+        if tiling.llvm_attributes:  # kept through the loop, it would be spilled
+            wave_start = self._start_of(self._in_scalar_register(self.thread))
         first_row, first_column = (
             tile + wave + lane
-            for tile, wave, lane in zip(
-                self._tile_start, self._wave_start, instruction.first_sum(self._lane), strict=True
-            )
+            for tile, wave, lane in zip(self._tile_start, wave_start, instruction.first_sum(self._lane), strict=True)
         )
         row_axis, column_axis = (
             Axis(size, factor.outer_multiple, tile, tiling.loaded_together(factor))
@@ -128,6 +148,8 @@ class TileProgram:
 
         def row_of(fragment_row: int, row: int) -> Row:
             fragments = sums[fragment_row * across : (fragment_row + 1) * across]
+            if tiling.llvm_attributes:  # or LLVM would split each fragment's sums apart, in the loop too
+                fragments = [[code.opaque(each, "v", is_fixed=True)] for (each,) in fragments]
             return [piece for each in fragments for piece in instruction.row(code, each, self._lane, row)]
 
         def room() -> Value:
@@ -143,7 +165,7 @@ class TileProgram:
         results = Results(
             code, epilogue, row_axis, column_axis, first_column, count, instruction.piece, instruction.pitch
         )
-        results, rows = self.regroup(results, rows)
+        results, rows = self.regroup(replace(results, is_nontemporal=tiling.schedule.nontemporal_stores), rows)
         is_tidy = (
             epilogue.is_regular and tiling.product.b.outer_multiple % max(results.piece, results.columns.group) == 0
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from wavesmith.codegen.tiles.instructions import Instruction, instructions_for
-from wavesmith.codegen.tiles.lds import Image, spread_far_rows, spread_rows, spread_turned_rows
+from wavesmith.codegen.tiles.lds import Image, ScaleRing, spread_far_rows, spread_rows, spread_turned_rows
 from wavesmith.codegen.tiles.order import letters_of
 from wavesmith.codegen.tiles.product import CHUNK, MX_BLOCK, Factor, Product
 from wavesmith.codegen.tiles.schedule import Schedule
@@ -17,6 +17,8 @@ _RANGES = {
     "stages": (1, 8), "group_m": (1, 64), "xcds": (1, 64), "split_k": (0, 256),
 }  # fmt: skip
 _PANEL_BYTES = 128
+_ACCUMULATORS = 256
+_LONGEST_SCALE_RUN = 32  # bytes
 _SPARE_REGISTERS = 12  # the fewest that addresses and counters ever take
 
 
@@ -85,14 +87,26 @@ class Tiling:
 
     @cached_property
     def images(self) -> list[Image]:
-        """A's and B's, then those of their MX scales."""
+        """A's and B's, then those of any MX scales that are not in rings."""
         images: list[Image] = []
         for factor, size in zip(self.factors, self.tile, strict=True):
             images.append(self._image(sum(image.size for image in images), factor, size))
         blocks = self.schedule.tile_k // MX_BLOCK
-        for size in self.tile if self.product.mx else ():
+        for size in self.tile if self.product.mx and not self.product.has_dense_scales else ():
             images.append(Image(sum(image.size for image in images), size, blocks, blocks))
         return images
+
+    @cached_property
+    def rings(self) -> list[ScaleRing]:
+        """With the longest runs that LDS has room for."""
+        stages, blocks = self.schedule.stages, self.schedule.tile_k // MX_BLOCK
+        start, parts = stages * self.stage_bytes, max(1, _LONGEST_SCALE_RUN // max(1, blocks))
+        while parts > 1 and start + stages * sum(self.tile) * blocks * parts > self.target.lds_bytes:
+            parts //= 2
+        rings: list[ScaleRing] = []
+        for size in self.tile if self.product.has_dense_scales else ():
+            rings.append(ScaleRing(rings[-1].end if rings else start, size, blocks, parts, stages))
+        return rings
 
     def _image(self, start: int, factor: Factor, size: int) -> Image:
         is_turned = self.transposes_in_registers(factor)
@@ -120,7 +134,7 @@ class Tiling:
     @property
     def lds_bytes(self) -> int:
         stages = self.schedule.stages if self.product.is_regular else 1
-        return max(stages * self.stage_bytes, self.threads * self.room_bytes)
+        return max(stages * self.stage_bytes, *(ring.end for ring in self.rings), self.threads * self.room_bytes)
 
     @property
     def sum_registers(self) -> int:
@@ -143,6 +157,12 @@ class Tiling:
             return min(255, 512 // waves_on_one)
         has_accumulators = self.target.matrix == "MFMA"
         return min(512 if has_accumulators else 256, max(512, self.target.vector_registers) // waves_on_one)
+
+    @property
+    def llvm_attributes(self) -> str:
+        """Sums that fill the accumulator registers are given them. LLVM would otherwise move some in every turn."""
+        fills_them = self.target.matrix == "MFMA" and self.sum_registers > _ACCUMULATORS // 2
+        return f'"amdgpu-agpr-alloc" = "{self.sum_registers}"' * (fills_them and self.target.generation != "CDNA 1")
 
     def _problem(self) -> str:
         schedule, target = self.schedule, self.target
@@ -169,6 +189,8 @@ class Tiling:
             )
         if schedule.direct_to_lds and not target.loads_direct_to_lds:
             return "the chip has no 16-byte load direct to LDS"
+        if schedule.has_nontemporal and target.driver != "hip":
+            return "nontemporal accesses are for AMD targets"
         if schedule.direct_to_lds and schedule.stages < 2:
             return "loads direct to LDS need at least 2 stages"
         for name, image, unit in zip(
@@ -176,6 +198,10 @@ class Tiling:
         ):
             if image.size % (self.threads * unit):
                 return f"{self.threads} threads cannot share {image.size} bytes of {name} in loads of {unit}"
+        if self.rings and not (
+            schedule.direct_to_lds and all(each.part_bytes % (4 * self.threads) == 0 for each in self.rings)
+        ):
+            return "its threads cannot share the scales in words that go straight to LDS"
         for factor, size in zip(self.factors, self.tile, strict=True):
             if size % self.loaded_together(factor):
                 return f"a side of {size} does not divide into loads of {self.loaded_together(factor)} elements"

@@ -31,9 +31,10 @@ class Dispatch:
     def name(self) -> str:
         return ir.symbol(self.function)
 
-    def script_parameters(self, threads: int, kernel: str) -> dict[str, str]:
+    def script_parameters(self, threads: int, kernel: str, llvm_attributes: str = "") -> dict[str, str]:
         """For transforms/program.mlir."""
-        return {"THREADS": str(threads), "DISPATCH": self.as_scripts_see_it, "KERNEL": kernel}
+        launch = {"THREADS": str(threads), "LLVM_ATTRIBUTES": llvm_attributes}
+        return launch | {"DISPATCH": self.as_scripts_see_it, "KERNEL": kernel}
 
     @cached_property
     def ops(self) -> list[ir.Operation]:

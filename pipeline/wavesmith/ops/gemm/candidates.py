@@ -30,6 +30,7 @@ _CPU_TILES = (6, 24, 54, 96), (64, 128), (16, 32, 64)
 _SMALL_TILE = 128 * 64  # these get deeper slabs, or they would wait at a barrier too often
 _SPLIT_TILE = 128 * 128  # a product with too few of these to fill the chip does not want larger ones
 _MOST_STAGES = 4
+_LARGE_ORDERS = UNPINNED, "M2 R M2 R M L"
 
 
 def _legal(schedule: Schedule, product: Product, target: Target) -> list[Tiling]:
@@ -74,4 +75,4 @@ def schedules(usual: Schedule, product: Product, target: Target) -> Iterator[Sch
                 if m * n <= _SPLIT_TILE and depth == 128:
                     yield replace(schedule, split_k=0)
                 if is_amd and m * n > _SPLIT_TILE:
-                    yield replace(schedule, order=UNPINNED)
+                    yield from (replace(schedule, order=order) for order in _LARGE_ORDERS if order != usual.order)

@@ -47,9 +47,12 @@ def _groups(spec: Spec, piece: Piece, target: Target, table: GemmTable) -> Itera
     ]
     for layout in layouts if k else ():
         sized = replace(spec, n=piece[1].sizes[1], k=k * values_per_element(spec.mx))
-        yield from ((layout, [each]) for each in choices.exact_variants(sized, target, table, layout))
-    for group in (choices.general_variants, choices.unaligned_variants):
-        yield from ((layout, group(spec, target, table, layout)) for layout in layouts)
+        for each in choices.exact_variants(sized, target, table, layout):
+            yield from ((layout, group) for group in choices.by_scales(spec, target, [each]))
+    for layout in layouts:
+        general = choices.general_variants(spec, target, table, layout)
+        yield from ((layout, group) for group in choices.by_scales(spec, target, general))
+    yield from ((layout, choices.unaligned_variants(spec, target, table, layout)) for layout in layouts)
     yield (layouts or _LAYOUTS)[0], [choices.any_view_variant(spec, target, table)]
 
 

@@ -73,7 +73,8 @@ class ScheduledDispatch:
         stored, view = self.dispatch.stores[0].operands
         ends = {"out": prologue.scalar(view), "result": stored.type}
         program = render("gemm/tile_program.mlir", arguments=prologue.arguments, lines=kernel.lines, **ends)
-        return numbers | {"THREADS": str(threads), "TILE_PROGRAM": program}
+        attributes = "" if target.driver == "cpu" or self._finishes else self.tiling.llvm_attributes
+        return numbers | {"THREADS": str(threads), "LLVM_ATTRIBUTES": attributes, "TILE_PROGRAM": program}
 
     @cached_property
     def _written(self) -> tuple[ProductKernel, ViewPrologue]:

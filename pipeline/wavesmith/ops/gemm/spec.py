@@ -185,8 +185,8 @@ class Spec:
     def product(self, facts: Facts) -> Product:
         a = Factor(self.a, facts.along_k("a"), facts.m or 1, facts.is_unaligned)
         b = Factor(self.b, facts.along_k("b"), facts.n or 1, facts.is_unaligned)
-        k_multiple = facts.k or (MX_BLOCK // 2 if self.mx else 1)
-        return Product(a, b, k_multiple, facts.layout != ANY_LAYOUT, self.mx)
+        k_multiple = facts.k or (facts.tile_k if facts.dense_scales else MX_BLOCK // 2 if self.mx else 1)
+        return Product(a, b, k_multiple, facts.layout != ANY_LAYOUT, self.mx, facts.dense_scales)
 
     @cached_property
     def result(self) -> Node:

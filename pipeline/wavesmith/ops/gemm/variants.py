@@ -1,6 +1,8 @@
 """Which variants a product gets: exact shapes, then fixed N and K, any size, any alignment, and any view."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from msgspec import structs
 
@@ -10,6 +12,7 @@ from wavesmith.codegen.tiles.instructions import instructions_for
 from wavesmith.codegen.tiles.product import CHUNK, values_per_element
 from wavesmith.codegen.tiles.schedule import Schedule
 from wavesmith.codegen.tiles.tiling import Tiling
+from wavesmith.errors import SpecError
 from wavesmith.ops.gemm.spec import Spec
 from wavesmith.ops.gemm.table import GemmTable
 from wavesmith.targets import Target
@@ -26,6 +29,13 @@ class Variant:
         facts, schedule = self.facts, self.schedule
         tile = f"_{schedule.tile_m}x{schedule.tile_n}x{schedule.tile_k}" + "_split" * (facts.split_k != 1)
         return facts.group.removesuffix("_unaligned") + tile + "_unaligned" * facts.is_unaligned
+
+
+def _multiply_speed(target: Target) -> int:
+    """In steps of 512 multiply-adds a cycle on a CU. CUDA's costs were chosen by timing, so they stay."""
+    if target.driver != "hip":
+        return 1
+    return max(1, round(target.teraflops * 500 / target.compute_units / target.gigahertz / 512))
 
 
 def variant_of(
@@ -53,6 +63,7 @@ def variant_of(
         tile_n=schedule.tile_n,
         tile_k=tiling.depth,
         split_k=schedule.split_k,
+        multiply_speed=_multiply_speed(target),
     )
     return Variant(facts, schedule, is_chosen)
 
@@ -84,12 +95,24 @@ def general_variants(spec: Spec, target: Target, table: GemmTable, layout: str) 
     return [variant for i, variant in enumerate(variants) if i in wanted]
 
 
+def by_scales(spec: Spec, target: Target, variants: list[Variant]) -> list[list[Variant]]:
+    """With MX scales, first their forms for scales as those are usually stored."""
+    dense = []
+    for variant in variants if spec.mx and target.driver != "cpu" else ():
+        facts = structs.replace(variant.facts, dense_scales=True)
+        with suppress(SpecError):
+            Tiling(variant.schedule, spec.product(facts), target)
+            dense += [replace(variant, facts=facts)] * (facts.k % facts.tile_k == 0)
+    return [dense, variants]
+
+
 def unaligned_variants(spec: Spec, target: Target, table: GemmTable, layout: str) -> list[Variant]:
     """Where the general tiles need aligned lines: one that goes through registers, and needs none."""
     tiles = replace(table, chosen={}).all_tiles(spec.type_name, layout)
     if not (target.needs_aligned_vectors or any(each.direct_to_lds for each in table.general(spec.type_name, layout))):
         return []
     schedule = replace(tiles[(len(tiles) - 1) // 2], split_k=1, direct_to_lds=False, stages=2)
+    schedule = replace(schedule, order=table.usual["order"])  # the tile's own is for loads straight to LDS
     facts = variant_of(spec, target, schedule, layout).facts
     return [Variant(structs.replace(facts, alignment=1, is_unaligned=True), schedule)]
 
@@ -105,7 +128,8 @@ def bundled_variants(spec: Spec, target: Target, table: GemmTable) -> list[Varia
     for layout in spec.layouts:
         exact = exact_variants(spec, target, table, layout)
         is_covered = any(each.facts.m in (0, spec.m) for each in exact) and spec.n
-        variants += exact + ([] if is_covered else general_variants(spec, target, table, layout))
+        for group in (exact, [] if is_covered else general_variants(spec, target, table, layout)):
+            variants += chain(*by_scales(spec, target, group))
         if spec.n:  # other sizes get one tile
             tiles = table.general(spec.type_name, layout)
             variants.append(

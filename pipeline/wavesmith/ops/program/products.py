@@ -100,7 +100,7 @@ class Tiles:
 
     def script_parameters(self, target: Target) -> dict[str, str]:
         return self.dispatch.script_parameters(
-            self.tiling.threads, render("program/kernel.mlir", lines=self._kernel.lines)
+            self.tiling.threads, render("program/kernel.mlir", lines=self._kernel.lines), self.tiling.llvm_attributes
         )
 
     def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
