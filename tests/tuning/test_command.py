@@ -48,7 +48,19 @@ def test_candidates_compiled_here_are_timed_where_there_is_no_compiler(wavesmith
 
 def test_with_no_device_the_result_is_labelled_an_estimate(wavesmith, tmp_path):
     done = wavesmith(
-        "tune", "--expr", "a + b", "--size", 30_000, "--set", "threads=1024", "-t", "mi300x", "-o", "r.toml"
+        "tune",
+        "--expr",
+        "a + b",
+        "--size",
+        30_000,
+        "--set",
+        "threads=1024",
+        "--candidates",
+        2,
+        "-t",
+        "mi300x",
+        "-o",
+        "r.toml",
     )
     (record,) = records.read(tmp_path / "r.toml")
     assert "estimates" in done.err

@@ -74,7 +74,7 @@ def test_a_candidate_passes_its_check_and_one_wrong_element_does_not(device, tab
 
 def test_a_log_becomes_records_that_compile_uses(wavesmith, tmp_path):
     (tmp_path / "calls.csv").write_text("M,N,K,count,dtype\n3072,3264,1536,9,bf16\n8,8,8,1,bf16\n64,64,64,1,f64\nx\n")
-    done = wavesmith("tune", "calls.csv", "-t", "gfx942", "--top", 2, "-o", "r.toml")
+    done = wavesmith("tune", "calls.csv", "-t", "gfx942", "--top", 2, "--candidates", 3, "-o", "r.toml")
     assert "3 lines gave 3 shapes; the 2 heaviest" in done.err
     assert "1 not used, the first at calls.csv:5" in done.err
     assert "left out 64x64x64-f64-nn" in done.err
@@ -91,7 +91,10 @@ def test_a_log_becomes_records_that_compile_uses(wavesmith, tmp_path):
 
 def test_a_programs_matmul_takes_its_record(wavesmith, tmp_path):
     (tmp_path / "layer.mlir").write_text(PRODUCT)
-    assert wavesmith("tune", "layer.mlir", "-t", "gfx1201", "--size", "n0=16", "-o", "r.toml").status == 0
+    assert (
+        wavesmith("tune", "layer.mlir", "-t", "gfx1201", "--size", "n0=16", "--candidates", 3, "-o", "r.toml").status
+        == 0
+    )
     (record,) = records.read(tmp_path / "r.toml")
     assert (record.kernel["program"], record.schedule["split_k"]) == ("layer", 1)
     assert record.schedule["tile_m"] <= 32

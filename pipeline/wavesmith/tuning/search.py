@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -22,7 +23,7 @@ _SCREENING_SHARE = 0.8  # of the time; the rest is kept for the race
 _SCREENING_ROUNDS, _RACE_ROUNDS, _CONFIRMING_ROUNDS = 3, 11, 21
 _FINALISTS = 6
 _PATIENCE, _LEAST_PATIENCE = 20, 15  # a candidate hangs if it takes this many times the default's time, and seconds
-_TRUSTED_GAIN = 1.03  # the model is no more exact than this
+_TRUSTED_GAIN = 1.03  # neither model is more exact than this
 
 
 class OutOfTime(WavesmithError):
@@ -57,12 +58,13 @@ class Search:
         self._settings, self._journal, self._say = settings, journal, say
         self._code: dict[int, Bundle] = {}
         self._admitted: set[int] = set()
+        self._is_prepared = False
         self._deadline, self._patience = 0.0, settings.timeout
 
     def run(self, seconds: float) -> Outcome:
         self._deadline = time.monotonic() + seconds
         try:
-            return self._measure(seconds) if self._device and self._device.timer else self._estimate()
+            return self._measure(seconds) if self._device and self._device.timer else self._estimate(seconds)
         except OutOfTime:
             return Outcome(None, False, "the budget ran out")
         except WavesmithError as error:
@@ -80,13 +82,18 @@ class Search:
         finally:
             if not self._child.is_running:
                 self._admitted.clear()
+                self._is_prepared = False
 
-    def _admit(self, number: int) -> None:
+    def _prepare(self) -> None:
         """After a crash, the child has forgotten everything."""
-        if not self._admitted:
+        if not self._is_prepared:
             assert self._device
             self._call("open", self._device.name, patience=OPENING_SECONDS)
             self._call("prepare", self._job.problem, patience=OPENING_SECONDS)
+            self._is_prepared = True
+
+    def _admit(self, number: int) -> None:
+        self._prepare()
         if number not in self._admitted:
             patience = self._patience if self._admitted else max(self._settings.timeout, OPENING_SECONDS)
             self._call("admit", number, self._bundle(number), self._job.numbers(number), patience=patience)
@@ -202,11 +209,40 @@ class Search:
             f" {len(screened) + 1} of {self._job.legal} schedules timed",
         )
 
-    def _estimate(self) -> Outcome:
+    def _model_one(self, number: int, code: Bundle | str) -> None:
+        note = Note(self._note(number).key, dropped=code if isinstance(code, str) else "")
+        if not isinstance(code, str):
+            self._code[number] = code
+            self._prepare()
+            try:
+                note = Note(note.key, seconds=self._call("estimate", code, patience=self._settings.timeout))
+            except OutOfTime:
+                raise
+            except WavesmithError as error:
+                note = Note(note.key, dropped=str(error))
+        self._journal.add(note)
+        self._report(number, f"{note.seconds * 1e6:.1f} us" if note.seconds else f"dropped: {note.dropped}")
+
+    def _by_cycle_model(self, seconds: float) -> dict[int, float]:
+        """For the default, and for as many others as there is time for. None for a program with no launch plan."""
+        if not self._note(0).seconds:
+            self._model_one(0, self._bundle(0))
+        if not self._note(0).seconds:
+            return {}
+        end, self._deadline = self._deadline, self._deadline - (1 - _SCREENING_SHARE) * seconds
+        with suppress(OutOfTime):
+            for number, code in self._compiled(self._untried()):
+                self._model_one(number, code)
+        self._deadline = end
+        return {n: taken for n in range(len(self._job.candidates)) if (taken := self._note(n).seconds)}
+
+    def _estimate(self, seconds: float) -> Outcome:
         job, winner = self._job, 0
-        is_checked = self._device and getattr(space_of(job.problem.family), "IS_SIMULATED", True)
-        for number, candidate in sorted(enumerate(job.candidates), key=lambda each: each[1].estimate):
-            if candidate.estimate * _TRUSTED_GAIN > job.candidates[0].estimate:
+        is_checked = self._device and getattr(space_of(job.problem.family), "IS_CHECKED_IN_SIMULATOR", True)
+        modelled = self._by_cycle_model(seconds) if self._device else {}
+        estimates = modelled or {number: each.estimate for number, each in enumerate(job.candidates)}
+        for number in sorted(estimates, key=estimates.__getitem__):
+            if estimates[number] * _TRUSTED_GAIN > estimates[0]:
                 break
             try:
                 self._bundle(number)
@@ -219,10 +255,12 @@ class Search:
                 continue
             winner = number
             break
-        checked = "; its result was checked in the simulator" if winner and is_checked else ""
-        method = f"an analytical model, with nothing timed; the best of {job.legal} schedules{checked}"
-        estimates = job.candidates[winner].estimate, job.candidates[0].estimate
-        return Outcome(self._record(winner, *estimates, figures="estimated", method=method), True)
+        method = f"an analytical model, with nothing timed; the best of {job.legal} schedules"
+        if modelled:
+            method = f"the cycle model, with nothing timed; the best of {len(modelled)} of {job.legal} schedules"
+        method += "; its result was checked in the simulator" * bool(winner and is_checked)
+        record = self._record(winner, estimates[winner], estimates[0], figures="estimated", method=method)
+        return Outcome(record, not (modelled and self._untried()))
 
     def _record(self, winner: int, seconds: float, default_seconds: float, **how: Any) -> Record:
         job, problem = self._job, self._job.problem

@@ -21,7 +21,7 @@ class DeviceFacts(NamedTuple):
     name: str
     target: str
     product: str
-    timer: str  # empty for the simulator, which only checks
+    timer: str  # empty for the simulator, which checks and estimates
 
 
 def _product(device: Device) -> str:
@@ -55,6 +55,12 @@ class Trials:
         self._calls.clear()
         self._workload = space_of(problem.family).workload(problem, self._place)
         self._place.release()
+
+    def estimate(self, bundle: Bundle) -> float:
+        """Seconds by the simulator's cycle model."""
+        device = self._place.device
+        assert isinstance(device, SimulatedDevice)
+        return sum(each.seconds for each in device.estimate(self._workload.bind(self._workload.open(bundle))))
 
     def admit(self, number: int, bundle: Bundle, numbers: Values) -> None:
         """Check a candidate, and get ready to time it. Number 0 is the default."""

@@ -42,6 +42,7 @@ from wavesmith.targets import Target
 
 _ROW_COUNTS = (16, 256, 4096)  # for an entry that leaves M open
 _SAMPLED = 24  # whole rows, and whole columns, of a result that are compared with the reference
+_SIMULATED = 272, 272, 320  # more than one tile each way, and little more
 _POISON = 0x7F
 
 
@@ -166,11 +167,9 @@ def build(problem: Problem, numbers: Values, target: Target, options: Options) -
 
 
 class _Workload(Workload):
-    def __init__(self, problem: Problem, place: Place) -> None:
+    def __init__(self, problem: Problem, place: Place, size: Size | None = None) -> None:
         super().__init__(problem, place)
-        self._spec, self._size = _spec(problem), _size(problem)
-        if isinstance(place.device, SimulatedDevice):  # more than one tile each way, and little more
-            self._size = Size(min(self._size.m, 272), min(self._size.n, 272), min(self._size.k, 320))
+        self._spec, self._size = _spec(problem), size or _size(problem)
         self._random = np.random.default_rng(0)
         self._picked = [self._random.choice(side, min(side, _SAMPLED), replace=False) for side in self._size[:2]]
 
@@ -214,6 +213,12 @@ class _Workload(Workload):
         return np.full((batches, m, n * dtype.size), _POISON, np.uint8).view(dtype.numpy)
 
     def check(self, kernel: Kernel, numbers: Values) -> None:
+        if not isinstance(self._place.device, SimulatedDevice):
+            return self._compare(kernel)
+        small = Size(*map(min, self._size[:3], _SIMULATED))
+        return _Workload(self._problem, self._place, small)._compare(kernel)
+
+    def _compare(self, kernel: Kernel) -> None:
         dtype, out = self._spec.result.dtype, self._arguments["out"]
         self._place.write(out, self._poison)
         kernel(**self._arguments)

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ from wavesmith.schedules import Overrides
 from wavesmith.schedules.records import Record, Values
 from wavesmith.targets import Target
 
-IS_SIMULATED = False  # a program has sizes of its own, which may take hours
+IS_CHECKED_IN_SIMULATOR = False  # a program has sizes of its own, which may take hours
 _OUTCOMES = ("layout", "strategy", "team", "vectors")  # of a schedule, which a dispatch lists beside its numbers
 _ITEMS, _MOST_ROWS = 2**24, 4096  # by default, in the largest argument and along one axis of a matrix
 
@@ -175,14 +175,20 @@ class _Workload(Workload):
             self._weights = program.made_up_parameters(bundle)
         return Kernels(bundle, self._place.device, parameters=self._weights or None)[self._kernel.name]
 
+    @cached_property
+    def _inputs(self) -> list[Any]:
+        return program.sample_inputs(self._kernel, self._problem.sizes, np.random.default_rng(0))
+
+    @cached_property
+    def _arguments(self) -> list[Any]:
+        return [self._place.put(each) if isinstance(each, np.ndarray) else each for each in self._inputs]
+
     def check(self, kernel: Kernel, numbers: Values) -> None:
-        random = np.random.default_rng(0)
         if self._given is None:
-            inputs = program.sample_inputs(self._kernel, self._problem.sizes, random)
-            self._arguments = [self._place.put(each) if isinstance(each, np.ndarray) else each for each in inputs]
-            results = kernel(*[each.copy() if isinstance(each, np.ndarray) else each for each in inputs])
-            self._given = Given(None, inputs, results if isinstance(results, tuple) else (results,))
+            results = kernel(*[each.copy() if isinstance(each, np.ndarray) else each for each in self._inputs])
+            self._given = Given(None, self._inputs, results if isinstance(results, tuple) else (results,))
         else:
+            random = np.random.default_rng(0)
             list(program.verify(Trial(self._bundle, self._kernel, kernel, random, self._place.device, self._given)))
 
     def bind(self, kernel: Kernel) -> Work:
