@@ -18,6 +18,7 @@ SUITES = (
     "tuning",
     "startup",
     "simulator",
+    "estimates",
 )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import wavesmith as ws
 from wavesmith.bench import Row, Unavailable
-from wavesmith.bench.timing import gpu_times, gpu_torch, require, wall_times
+from wavesmith.bench.timing import gpu_times, gpu_torch, graph_times, require, wall_times
 from wavesmith.bundle.conventions.matrix import Size
 from wavesmith.bundle.manifest import Bundle
 from wavesmith.codegen.templates import render
@@ -26,6 +26,7 @@ from wavesmith.targets import TARGETS, Target
 
 _HIPBLASLT, _CUBE, _LAYER = Size(3072, 3264, 1536), Size(4096, 4096, 4096), Size(4096, 4096, 1024)
 _TIMED = [(dtype, size) for dtype in (F16, BF16) for size in (_HIPBLASLT, _CUBE)]
+_FEW_HUNDRED_ROWS = Size(256, 4096, 4096), Size(256, 4096, 14336), Size(256, 14336, 4096)
 
 
 def _named(dtype: DType, size: Size) -> str:
@@ -48,11 +49,14 @@ def precompile(target: Target) -> None:
     for dtype, size in _TIMED:
         ws.matmul.precompile(target.name, *_zeros(dtype, (size.m, size.k), (size.k, size.n)))
         _stock(dtype, size, target)
+    for m, n, k, _ in _FEW_HUNDRED_ROWS:
+        ws.linear.precompile(target.name, *_zeros(BF16, (m, k), (n, k)))
 
 
 def _on_gpu() -> Iterator[Row]:
     torch = gpu_torch()
     where, target = torch.cuda.get_device_name(), find_device(torch.device("cuda")).target
+    library = "hipBLASLt" if target.driver == "hip" else "cuBLAS"
     for dtype, size in _TIMED:
         work, torch_dtype = f"matmul, {_named(dtype, size)}", getattr(torch, dtype.long_name)
         a, b = (torch.randn(shape, device="cuda", dtype=torch_dtype) for shape in ((size.m, size.k), (size.k, size.n)))
@@ -62,8 +66,15 @@ def _on_gpu() -> Iterator[Row]:
             require((product(a, b, out=out.zero_()) - exact).norm() < torch.finfo(torch_dtype).eps * exact.norm(), work)
         ours, blas, stock = gpu_times([partial(product, a, b, out=out) for product in products])
         rate = f"{2 * size.m * size.n * size.k / ours / 1e12:.0f} TFLOP/s"
-        yield Row(work, where, ours, "hipBLASLt" if target.driver == "hip" else "cuBLAS", blas, note=rate)
+        yield Row(work, where, ours, library, blas, note=rate)
         yield Row(work, where, ours, "stock IREE", stock)
+    for m, n, k, _ in _FEW_HUNDRED_ROWS:
+        work = f"linear, {_named(BF16, Size(m, n, k))}"
+        x, w = (torch.randn(rows, k, device="cuda", dtype=torch.bfloat16) for rows in (m, n))
+        exact = x.double() @ w.double().T
+        require((ws.linear(x, w) - exact).norm() < torch.finfo(x.dtype).eps * exact.norm(), work)
+        ours, blas = graph_times([partial(each, x, w) for each in (ws.linear, torch.nn.functional.linear)])
+        yield Row(work, where, ours, library, blas, note="in a graph")
 
 
 def _on_cpu() -> Iterator[Row]:
