@@ -116,6 +116,27 @@ def test_a_fork_while_another_thread_imports():
     """)
 
 
+def test_a_fork_while_another_thread_is_about_to_import():
+    check("""
+        class Slow:
+            def create_module(self, spec):
+                time.sleep(0.4)
+            def exec_module(self, module):
+                pass
+            def find_spec(self, name, *_):
+                return importlib.machinery.ModuleSpec(name, self) if name == "wavesmith.late" else None
+        import importlib.machinery
+        os.register_at_fork(before=lambda: (reached.set(), time.sleep(0.2)))  # it runs after our own hook
+        import wavesmith.forks
+        sys.meta_path.insert(0, Slow())
+        def late():
+            reached.wait(100)
+            import wavesmith.late
+        threading.Thread(target=late).start()
+        in_child(lambda: __import__("wavesmith.late"))
+    """)
+
+
 def test_a_child_does_not_hold_the_pipes_of_a_compile_open(tmp_path):
     program = """
         import subprocess

@@ -1,7 +1,9 @@
 """Keep working in a forked child, which has its parent's memory but only one of its threads."""
 
+import _imp
 import functools
 import importlib
+import logging
 import os
 import subprocess
 import sys
@@ -14,6 +16,7 @@ from typing import Any
 _IMPORT_SECONDS = 10  # that a fork waits at most: the importer may itself be waiting for the thread that forks
 _locks: weakref.WeakSet[Any] = weakref.WeakSet()
 _starting = threading.Lock()
+_LOGGING = logging._lock  # type: ignore[attr-defined]
 
 
 def new_lock() -> threading.Lock:
@@ -46,12 +49,24 @@ def _before_fork() -> None:
     # Much is imported on first use, and a child would wait for ever for a module that another thread had begun.
     importing = getattr(importlib._bootstrap, "_module_locks", {})
     deadline = time.monotonic() + _IMPORT_SECONDS
-    while any(name.startswith(("wavesmith", "iree")) for name in list(importing)) and time.monotonic() < deadline:
+    while True:
+        _starting.acquire()
+        _LOGGING.acquire()  # a fork takes it too, and a thread that holds it may import
+        _imp.acquire_lock()  # so that no import begins while other libraries prepare for the fork
+        if not any(name.startswith(("wavesmith", "iree")) for name in list(importing)) or time.monotonic() > deadline:
+            return
+        _let_others_go_on()
         time.sleep(0.001)
-    _starting.acquire()
+
+
+def _let_others_go_on() -> None:
+    _imp.release_lock()
+    _LOGGING.release()
+    _starting.release()
 
 
 def _free_locks() -> None:
+    _imp.release_lock()
     for lock in (_starting, *_locks):
         lock._at_fork_reinit()  # type: ignore[union-attr]
     if sys.version_info < (3, 12):  # where each cached_property has a lock
@@ -63,4 +78,4 @@ def _free_locks() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_starting.release, after_in_child=_free_locks)
+    os.register_at_fork(before=_before_fork, after_in_parent=_let_others_go_on, after_in_child=_free_locks)
