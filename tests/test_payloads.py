@@ -22,6 +22,8 @@ ENTRIES = {
     "quantize": {"op": "dequantize", "format": "nf4", "dtype": "f32"},
     "gemm": {"op": "linear", "dtype": "f32", "bias": True, "schedule": TILE},
     "quantized_linear": {"op": "quantized_linear", "format": "nf4", "dtype": "f16"},
+    "quantize_matrix": {"op": "dequantize_matrix", "format": "int4", "dtype": "f32"},
+    "experts": {"op": "grouped_linear", "dtype": "f16", "biases": ["bias"], "transposed": True, "k": 1},
 }
 
 
@@ -51,11 +53,14 @@ def test_every_family_is_here():
         ("quantize", "arith.mulf", "arith.subf"),
         ("gemm", r"(%addf_\d+ = arith.)addf", r"\1subf"),
         ("quantized_linear", "arith.addf", "arith.subf"),
+        ("quantize_matrix", "arith.subf", "arith.addf"),
+        ("experts", "arith.addf", "arith.subf"),
     ],
 )
 def test_other_math_gives_another_result(monkeypatch, family, old, new):
+    own = f"{family}/kernel.mlir"
     with pytest.raises(Mismatch):
-        verify(family, monkeypatch, f"{family}/kernel.mlir", old, new)
+        verify(family, monkeypatch, own if (ROOT / "mlir" / own).exists() else "thread_program.mlir", old, new)
 
 
 def test_a_product_that_matrix_units_cannot_do_is_refused(monkeypatch):

@@ -1,4 +1,4 @@
-// How a linear layer with 4-bit weights is launched. docs/quantized-linear.md lists the parameters.
+// How a linear layer with quantized weights is launched. docs/quantized-linear.md lists the parameters.
 // The payload already is one thread's program, written from the schedule's numbers.
 !op = !transform.any_op
 !param = !transform.any_param

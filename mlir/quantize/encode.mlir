@@ -80,8 +80,8 @@
 //# endfor
       %merged${2 * width} = arith.addi %side0_of${width}, %side1_of${width} : vector<${length // 2}xi32>
 //# endfor
-//# if spec.format.name == "nf4"
-      // Devices would disagree on NaN's code. The other formats clamp each value anyway, which settles it.
+//# if spec.format.name == "nf4" or spec.format.is_microscaled
+      // Devices would disagree on NaN's code. The other formats settle that for each value.
       %is_nan = arith.cmpf uno, %factor, %factor : f32
       %blank = arith.constant dense<0> : ${data.words}
       %packed = arith.select %is_nan, %blank, %merged${per_word} : ${data.words}

@@ -15,10 +15,14 @@ from building import ROOT
 from hip.stand_in import StandIn
 from launching_from_c import SAMPLE, cc, export, sample_kernels
 from wavesmith.cli import main
+from wavesmith.ops.experts.checks import sample_inputs
+from wavesmith.ops.experts.reference import wrong_rows
+from wavesmith.ops.experts.spec import Spec
 from wavesmith.runtime.loading import read_bundle
 
 NULL, BAD_SIZE, TOO_LARGE, BAD_SCALAR, MISALIGNED, OVERLAP, SCRATCH = range(-1, -8, -1)
 SMALL = {"tile_m": 32, "tile_n": 32, "waves_m": 1, "waves_n": 1}
+THIN = {"from": 0, "tile_m": 16, "tile_n": 64, "tile_k": 128, "waves_m": 1, "waves_n": 4, "stages": 1}
 KERNELS = {
     "biased": {"expr": "x * item + bias", "dtype": "f32", "broadcast": {"bias": "row", "item": "item"}},
     "int": {"expr": "x // (for_ * 2 - 1)", "dtype": "i8", "scalars": {"for_": "int"}},
@@ -26,6 +30,7 @@ KERNELS = {
     "nest": {"op": "quantize", "format": "nf4", "dtype": "f32", "nested": True},
     "expand": {"op": "dequantize", "format": "nf4", "dtype": "f32", "nested": True},
     "layer": {"op": "quantized_linear", "format": "nf4", "dtype": "f16", "nested": True},
+    "experts": {"op": "moe", "format": "int4", "block_size": 32, "dtype": "f16", "k": 1, "schedule": {"tiles": [THIN]}},
     "norm": {
         "op": "rowwise",
         "expr": "x / sum(abs(x)) * w, amax(x)",
@@ -157,6 +162,13 @@ def test_nested_scales_there_and_back_and_in_a_layer(c):
     assert (restored == c.kernels["expand"](*parts, w.size)).all()
     c("layer", x, None, *parts, 70, out := np.empty((3, 70), np.float16), 3, 256)
     assert (out == c.kernels["layer"](x, *parts, 70)).all() and out.any()
+
+
+def test_a_layer_of_experts(c):
+    spec = Spec.from_entry("moe", KERNELS["experts"])
+    inputs = sample_inputs(spec, (3, 40, 34), [[0, 2], [2, 7], [1, 0]], 3, RANDOM)
+    c("experts", *(inputs[name] for name in spec.names), out := np.empty_like(inputs["x"]), 3, 40, 2)
+    assert not wrong_rows(spec, inputs, out).any()
 
 
 def test_batches_share_a_transposed_factor_and_k_is_split(c):

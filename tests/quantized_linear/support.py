@@ -32,11 +32,17 @@ def linear(place, x, q, operands=None, **options):
     return to_numpy(place.call(ws.linear, put(place, x), put(place, q), **options))
 
 
+def held(scheme, shape, parts, dtype="f32"):
+    keys = {"block_rows": scheme.block_rows, "quantizes_x": scheme.quantizes_x}
+    return ws.Quantized(
+        scheme.format, scheme.block_size, shape, dtype, **{name: parts[name] for name in scheme.parts()}, **keys
+    )
+
+
 def exact_case(spec, shape, n, random, every_level=False):
     """The inputs by name, and their weights as a Quantized."""
     inputs, weights = sample_inputs(spec, shape, n, random, every_level), spec.weights
-    parts = {name: inputs[name] for name in weights.parts(0)}
-    return inputs, ws.Quantized(weights.format.name, weights.block_size, (n, shape[-1]), "f32", **parts)
+    return inputs, held(weights, (n, shape[-1]), inputs)
 
 
 def check_exact(place, spec, shape, n, random, every_level=False, **options):
@@ -53,7 +59,7 @@ def check_real_weights(place, spec, m, n, k, random, **options):
     """Scales of any size, in rows that differ a hundredfold. Each column may be off by a rounding of its weights."""
     weights = spec.weights
     w = random.standard_normal((n, k)) * 10 ** random.uniform(-1, 1, (n, 1))
-    q, x = quantized(w, weights.format.name, weights.block_size, weights.nested), random.standard_normal((m, k))
+    q, x = quantized(w, weights.format, weights.block_size, weights.nested), random.standard_normal((m, k))
     x = x.astype(TYPES[spec.x.name])
     error = linear(place, x, q, **options).astype("f8") - x.astype("f8") @ plain(q).T
     rounding = {"bf16": 2**-8, "f16": 2**-11, "f32": 2**-20}[spec.x.name]

@@ -27,8 +27,7 @@ def no_compiles(monkeypatch):
         (2.0, Q, {}, "x must be an array"),
         (np.ones((), "f4"), Q, {}, "x has no dimensions"),
         (X, replace(Q, shape=(2, 3, 64)), {}, r"a matrix of N by K, and these have shape \(2, 3, 64\)"),
-        (X, quantized(np.ones((6, 64)), "int8"), {}, "takes nf4 or fp4 weights, not int8"),
-        (X, replace(Q, table=np.ones(256, "f4"), format="int8"), {}, "takes nf4 or fp4 weights, not int8"),
+        (X, replace(Q, table=np.ones(256, "f4"), format="int8"), {}, "weights with a table of their own"),
         (X, replace(Q, absmax=Q.absmax[:5]), {}, "takes 6 elements for absmax"),
         (X, replace(Q, data=Q.data[::-1]), {}, "needs data to be contiguous, but .* strides"),
         (X, Q, {"bias": np.ones(5, "f4")}, "does not broadcast"),
@@ -75,7 +74,7 @@ def test_an_illegal_schedule(target, schedule, message):
 @pytest.mark.parametrize(
     "entry, message",
     [
-        ({"format": "mxfp4"}, "nf4 or fp4"),
+        ({"format": "mxfp4", "zeros": True}, "mxfp4 has no zeros"),
         ({"block_size": 48}, "power of two"),
         ({"k": 0}, "at least 1"),
         ({"epilogue": "product + a + b + d + e + f"}, "too many operands"),

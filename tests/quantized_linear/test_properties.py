@@ -1,9 +1,13 @@
 """Every kind of kernel gives the product with the dequantized weights, at awkward sizes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+import wavesmith as ws
 from places import Place
+from quantize.support import TYPES
 from quantized_linear.support import check_exact, check_real_weights
 from wavesmith.ops.quantized_linear.spec import Spec
 from wavesmith.targets import TARGETS
@@ -49,6 +53,49 @@ def _cases():
 @pytest.mark.parametrize("format, nested, block, dtype, k_multiple", list(_cases()))
 def test_formats_types_and_sizes(every_place, format, nested, block, dtype, k_multiple):
     check_sizes(every_place, spec_of(format, nested, block, dtype), k_multiple)
+
+
+def _published():
+    int4 = {"format": "int4", "scale_dtype": "f16"}
+    yield int4 | {"zeros": True, "order": True, "block_size": 96}, "bf16", 32
+    yield {"format": "fp8_block", "quantizes_x": True}, "bf16", 128
+    yield {"format": "nvfp4"}, "f16", 64
+    for each in (
+        (int4, "f16", 128),
+        (int4 | {"zeros": True, "block_size": 32}, "f16", 128),
+        (int4 | {"zeros": True, "block_size": 0}, "f32", 2),
+        ({"format": "nvfp4"}, "bf16", 32),
+        ({"format": "mxfp4", "quantizes_x": True}, "bf16", 128),
+        ({"format": "mxfp4"}, "f16", 1),
+        ({"format": "mxfp8", "quantizes_x": True}, "f16", 128),
+        ({"format": "fp8_block", "block_size": 0, "quantizes_x": True}, "f16", 128),
+        ({"format": "fp8_block", "block_size": 32, "block_rows": 5}, "bf16", 32),
+        ({"format": "fp8_block"}, "f32", 1),
+        ({"format": "int8", "block_size": 64}, "f32", 64),
+    ):
+        yield pytest.param(*each, marks=pytest.mark.full)
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("keys, dtype, k_multiple", list(_published()))
+def test_published_formats(every_place, keys, dtype, k_multiple):
+    spec, random = Spec.from_entry({**keys, "dtype": dtype, "bias": True}), np.random.default_rng(0)
+    for m, n, steps in ((1, 45, 19), (3, 131, 3), (9, 17, 5), (16, 140, 1), (40, 33, 3), (555, 131, 3), (8200, 7, 1)):
+        check_exact(every_place, spec, (m, steps * k_multiple), n, random)
+    for m in (1, 16, 555):
+        check_exact(every_place, spec, (m, 3 * k_multiple), 45, random, every_level=True)
+
+
+@pytest.mark.parametrize("chip", ["gfx942", pytest.param("gfx1201", marks=pytest.mark.full)])
+def test_many_rows_take_the_fp8_instruction_with_every_ocp_code(chip):
+    random, device = np.random.default_rng(0), ws.SimulatedDevice(chip)
+    q = replace(ws.quantize(random.standard_normal((130, 256)).astype("f4"), "fp8_block"), quantizes_x=True)
+    q.data[0], q.data[1, :200], q.data[2, 5] = np.where(np.arange(256) % 128 == 127, 0, np.arange(256)), 0x80, 0xFF
+    x, bias = random.standard_normal((555, 256)).astype(TYPES["bf16"]), np.zeros(130, TYPES["bf16"])
+    found, wanted = ws.linear(x, q, bias, device=device).astype(float), x.astype(float) @ ws.dequantize(q).T
+    assert [name for name, _ in device.launches] == ["quantize_x", "narrow_tiles_64x64"]
+    assert np.array_equal(np.isnan(found), np.isnan(wanted))
+    assert np.nanmax(np.linalg.norm(found - wanted, axis=0) / np.linalg.norm(wanted, axis=0)) < 0.04
 
 
 @pytest.mark.full

@@ -1,7 +1,7 @@
 """Linear layers with NF4 weights, beside bitsandbytes and beside the same layers in plain floats."""
 
 import importlib.util
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 import wavesmith as ws
 from wavesmith.bench import Row, Unavailable
-from wavesmith.bench.timing import Work, gpu_times, gpu_torch, require, skip, wall_times
+from wavesmith.bench.timing import cold_times, copies_of, gpu_torch, require, skip, wall_times
 from wavesmith.dtypes import BF16
 from wavesmith.ops.quantize import tables
 from wavesmith.ops.quantize.spec import FORMATS, Spec
@@ -23,7 +23,6 @@ _GPU_CASES = {
     **{(n, k, True): (1, 8) for n, k in ((14336, 4096), (4096, 14336), (4096, 4096), (1024, 4096))},
 }
 _CPU_CASES = {(1536, 576, True): (1, 64), (4096, 4096, True): (1, 64)}
-_UNCACHED_BYTES = 2**29  # twice the largest GPU cache
 
 
 def _zeros(n: int, k: int, nested: bool) -> ws.Quantized:
@@ -65,16 +64,6 @@ def _check(x: Any, q: ws.Quantized, plain: Any, work: str) -> None:
     require((ws.linear(x, q).float() - expected).norm() < 0.01 * expected.norm(), work)
 
 
-def _in_turn(torch: Any, linear: Callable[[Any, Any], Any], x: Any, copies: Sequence[Any]) -> Work:
-    """A graph that goes through the copies, so that neither the cache nor Python is what is timed."""
-    linear(x, copies[0])
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for weights in copies:
-            linear(x, weights)
-    return partial(graph.replay)
-
-
 def _on_gpu() -> Iterator[Row]:
     torch = gpu_torch()
     where, theirs = torch.cuda.get_device_name(), _their_linear(torch, "cuda")
@@ -84,18 +73,17 @@ def _on_gpu() -> Iterator[Row]:
     )
     for (n, k, nested), counts in _GPU_CASES.items():
         q = ws.quantize(random(n, k), "nf4", 64, nested=nested)
-        plain, count = ws.dequantize(q), -(-_UNCACHED_BYTES // q.data.nbytes)
-        copies = [replace(q, **{name: array.clone() for name, array in q.arrays.items()}) for _ in range(count)]
+        plain = ws.dequantize(q)
+        copies = [ws.Quantized.unchecked(q.layout, q.shape, q.dtype, each) for each in copies_of([*q.arrays.values()])]
         rivals = {
             "": (ws.linear, copies),
-            f"{library} in bf16": (torch.nn.functional.linear, [plain.clone() for _ in copies]),
+            f"{library} in bf16": (torch.nn.functional.linear, [each for (each,) in copies_of([plain])]),
         }
         rivals |= {"bitsandbytes": (theirs, copies)} if theirs else {}
         for m in counts:
             x, work = random(m, k), f"{'nested ' * nested}nf4 {n}x{k}, bf16, {m} row{'s' * (m > 1)}"
             _check(x, q, plain, work)
-            graphs = [_in_turn(torch, linear, x, weights) for linear, weights in rivals.values()]
-            ours, *others = (time / count for time in gpu_times(graphs, calls=1, rounds=5))
+            ours, *others = cold_times([(partial(linear, x), weights) for linear, weights in rivals.values()])
             moved = sum(array.nbytes for array in q.arrays.values())
             note = f"{moved / ours / 1e12:.2f} TB/s" if m <= 16 else f"{2 * m * n * k / ours / 1e12:.0f} TFLOP/s"
             yield from (

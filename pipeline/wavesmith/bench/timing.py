@@ -5,12 +5,14 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from wavesmith.bench import Unavailable
 from wavesmith.ops.checking import Mismatch
 
 Work = Callable[[], object]
+_UNCACHED_BYTES = 2**29  # twice the largest GPU cache
 
 
 def require(agrees: Any, work: str) -> None:
@@ -86,3 +88,21 @@ def graph_times(rivals: Sequence[Work], calls: int = 10) -> list[float]:
         return graph.replay  # type: ignore[no-any-return]
 
     return [each / calls for each in gpu_times(list(map(captured, rivals)), calls=3, rounds=9)]
+
+
+def copies_of(arrays: Sequence[Any]) -> list[list[Any]]:
+    """Enough that a GPU's cache holds none by the time that its turn comes again."""
+    count = -(-_UNCACHED_BYTES // sum(each.nbytes for each in arrays))
+    return [[each.clone() for each in arrays] for _ in range(count)]
+
+
+def cold_times(rivals: Sequence[tuple[Callable[[Any], object], Sequence[Any]]]) -> list[float]:
+    """Seconds a call, in a GPU graph that calls a function on each of its arguments in turn."""
+    graphs = graph_times([partial(lambda work, own: [work(each) for each in own], *rival) for rival in rivals], calls=1)
+    return [time / len(own) for time, (_, own) in zip(graphs, rivals, strict=True)]
+
+
+def copy_bandwidth() -> float:
+    """Bytes read and written each second."""
+    source, destination = (gpu_torch().empty(_UNCACHED_BYTES // 4, device="cuda") for _ in range(2))
+    return 2 * _UNCACHED_BYTES / gpu_times([partial(destination.copy_, source)])[0]

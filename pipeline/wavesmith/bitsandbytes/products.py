@@ -12,6 +12,7 @@ from wavesmith.jit import recording
 from wavesmith.ops.quantize.family import FAMILY
 from wavesmith.ops.quantize.spec import Spec
 from wavesmith.ops.quantized_linear.functions import layer_kernel
+from wavesmith.ops.weights.schemes import flat_scheme
 from wavesmith.pytorch import choices
 from wavesmith.runtime.devices import Device, find_device
 
@@ -31,7 +32,7 @@ def product(device: Device | None, format: str, block_size: int, shape: tuple[in
     """`tensors` are x, the two or four arrays of the weights, and any bias."""
     end = len(tensors) - (len(tensors) % 2 == 0)
     x, weights, bias = tensors[0], tensors[1:end], tensors[end:]
-    kernel = layer_kernel(format, block_size, end > 3, shape, ("bias",) * len(bias))
+    kernel = layer_kernel(flat_scheme(format, block_size, end > 3), shape, ("bias",) * len(bias))
     fused, spec = (
         partial(kernel, x, *weights, shape[0], *bias, device=device),
         _expansion(format, x.dtype, block_size, end > 3),

@@ -21,7 +21,7 @@ Spread = Literal["matrix", "row", "column", "item"]
 # A "table" has one more axis in front, which the inputs under `looks_up` index.
 Role = Literal["", "a", "b", "w", "flat", "room", "count", "table"] | Spread
 # What is done with an array's values. As an index, a divisor or a shift count, it may hold only some.
-Use = Literal["index", "angle", "power", "levels"]
+Use = Literal["index", "angle", "power", "levels", "ends"]
 
 
 class Parameter(Struct, frozen=True, omit_defaults=True):

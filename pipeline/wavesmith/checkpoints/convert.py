@@ -4,7 +4,7 @@ import json
 import math
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,21 +12,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wavesmith.checkpoints import layers
+from wavesmith.checkpoints import compressed_tensors, layers
 from wavesmith.checkpoints.outputs import replacing_folder
 from wavesmith.dtypes import DType, find_dtype
 from wavesmith.errors import ArgumentError
 from wavesmith.files import replacing
 from wavesmith.ops.quantize.functions import dequantize, quantize
 from wavesmith.ops.quantize.quantized import Quantized
-from wavesmith.ops.quantize.spec import Spec
+from wavesmith.ops.quantize.storage import stored as stored_layout
 from wavesmith.ops.quantize.storage.folders import CONFIG, INDEX, SINGLE, Model
-from wavesmith.ops.quantize.storage.stored import StoredQuantized, find_quantized, slots_for, tensors_of
+from wavesmith.ops.quantize.storage.published import Published, find_all
+from wavesmith.ops.quantize.storage.settings import KEY, settings_in
+from wavesmith.ops.quantize.storage.stored import StoredQuantized
 from wavesmith.ops.quantize.storage.tensor_files import Slot, Stored, write_tensors
+from wavesmith.ops.weights.schemes import Scheme
 from wavesmith.runtime.arrays import empty_on_host
 
 _CHUNK = 2**18  # values that the error report holds in f64 at once
-_SETTINGS = "quantization_config"
 Tensors = dict[str, NDArray[Any]]
 
 
@@ -97,7 +99,7 @@ def _without_settings(config: Any) -> Any:
     """A multimodal model may have them in its text model's config too."""
     if not isinstance(config, dict):
         return config
-    return {key: _without_settings(value) for key, value in config.items() if key != _SETTINGS}
+    return {key: _without_settings(value) for key, value in config.items() if key not in (KEY, "compression_config")}
 
 
 @np.errstate(invalid="ignore")
@@ -117,55 +119,62 @@ def _errors(name: str, values: NDArray[Any], restored: NDArray[Any]) -> tuple[fl
     return math.sqrt(lost / energy) if energy else 0.0, largest
 
 
-def plan_quantize(model: Model, spec: Spec, skip: Sequence[str], device: Any) -> Conversion:
-    """Each tensor keeps its own type, whatever `spec` says."""
-    parts = [each for each in (model.config, *(model.config or {}).values()) if isinstance(each, dict)]
-    if find_quantized(model.tensors) or any(each.get(_SETTINGS) for each in parts):
+def plan_quantize(model: Model, scheme: Scheme, skip: Sequence[str], device: Any, may_fit: bool = False) -> Conversion:
+    """Each tensor keeps its own type. With `may_fit`, the scheme's groups shrink until they divide the rows."""
+    if settings_in(model.config) or find_all(model):
         raise ArgumentError(f"{model.path} is quantized already")
-    choice = layers.choose_layers(model, spec, skip)
-    tensors = choice.tensors
+
+    def narrow(lengths: Mapping[str, int]) -> list[str]:
+        nonlocal scheme
+        scheme = compressed_tensors.fitted(scheme, lengths.values()) if may_fit else scheme
+        return [name for name, length in lengths.items() if compressed_tensors.takes(scheme, length)]
+
+    choice = layers.choose_layers(model, scheme, skip, narrow)
+    tensors, layout = choice.tensors, compressed_tensors if scheme.is_matrix else stored_layout
 
     def run(name: str, is_transposed: bool) -> tuple[Tensors, tuple[float, ...]]:
         values = tensors[name].read()
-        values = values.T if is_transposed else values
-        q = quantize(values, spec.format.name, spec.block_size, nested=spec.nested, device=device)
+        values = values.swapaxes(-1, -2) if is_transposed else values
+        q = quantize(values, scheme.format, scheme.block_size, nested=scheme.nested, device=device)
         errors = _errors(name, values, dequantize(q, device=device))
-        return tensors_of(name, q), errors
+        return layout.tensors_of(name, q), errors
 
     jobs = []
     for name, is_transposed in choice.chosen.items():
         stored, shape = tensors[name], tensors[name].slot.shape
         assert stored.slot.dtype
-        slots = slots_for(name, replace(spec, dtype=stored.slot.dtype), shape[::-1] if is_transposed else shape)
+        slots = layout.slots_for(name, scheme, stored.slot.dtype, _transposed(shape, is_transposed))
         for key in (slots.keys() & tensors.keys()) - {name}:
             raise ArgumentError(f"quantizing {name} would overwrite {key}; keep it with --skip {name}")
-        jobs.append(Job(name, shape, spec.format.name, {name: stored}, slots, partial(run, name, is_transposed)))
+        jobs.append(Job(name, shape, scheme.format, {name: stored}, slots, partial(run, name, is_transposed)))
     # With no dtype in the config, transformers would take that of the first tensor, which may be a scale.
-    settings = {"dtype": model.dtype, _SETTINGS: layers.quantization_config(spec, model.dtype, choice.skipped_modules)}
+    settings = {"dtype": model.dtype, KEY: layers.quantization_config(scheme, model.dtype, choice)}
     return Conversion(model, _with_the_rest_kept(tensors, jobs), model.config and model.config | settings)
 
 
-def plan_dequantize(model: Model, dtype: DType | None, device: Any) -> Conversion:
-    found = find_quantized(model.tensors)
-    settings = (model.config or {}).get(_SETTINGS)
-    # A 4-bit model may have no layer in 4 bits, as Falcon has not.
-    if not found and not (isinstance(settings, dict) and settings.get("load_in_4bit")):
-        raise ArgumentError(f"{model.path} has no tensor that wavesmith or bitsandbytes' 4-bit layers quantized")
+def _transposed(shape: tuple[int, ...], is_transposed: bool) -> tuple[int, ...]:
+    return (*shape[:-2], shape[-1], shape[-2]) if is_transposed else shape
 
-    def run(stored: StoredQuantized, slot: Slot, is_transposed: bool) -> tuple[Tensors, tuple[float, ...]]:
+
+def plan_dequantize(model: Model, dtype: DType | None, device: Any) -> Conversion:
+    found = find_all(model)
+    # A 4-bit model may have no layer in 4 bits, as Falcon has not.
+    if not found and not settings_in(model.config).get("load_in_4bit"):
+        raise ArgumentError(f"{model.path} has no tensor that is quantized in a way that wavesmith knows")
+
+    def run(stored: Published | StoredQuantized, slot: Slot, is_transposed: bool) -> tuple[Tensors, tuple[float, ...]]:
         assert slot.dtype
         q, values = Quantized(**stored.read()), empty_on_host(slot.dtype, slot.shape)
-        dequantize(q, out=values.T if is_transposed else values, device=device)
+        dequantize(q, out=values.swapaxes(-1, -2) if is_transposed else values, device=device)
         return {stored.name: values}, ()
 
-    transposed, stacks = layers.plain_form(model, {name: stored.state.shape for name, stored in found.items()})
+    transposed, stacks = layers.plain_form(model, {name: stored.shape for name, stored in found.items()})
     jobs = []
     for name, stored in found.items():
-        state, is_transposed = stored.state, name in transposed
-        wanted = dtype or find_dtype(state.dtype)
-        slot = Slot.of(wanted, state.shape[::-1] if is_transposed else state.shape)
+        wanted, is_transposed = dtype or find_dtype(stored.dtype), name in transposed
+        slot = Slot.of(wanted, _transposed(stored.shape, is_transposed))
         work = partial(run, stored, slot, is_transposed)
-        jobs.append(Job(name, slot.shape, f"{state.quant_type} to {wanted}", stored.tensors, {name: slot}, work))
+        jobs.append(Job(name, slot.shape, f"{stored.format} to {wanted}", stored.tensors, {name: slot}, work))
     by_name = {job.name: job for job in _with_the_rest_kept(model.tensors, jobs)}
     for name, experts in stacks.items():
         for key in (key for expert in experts for key in expert if key not in by_name):

@@ -113,6 +113,12 @@ class Skeleton:
         target, pattern = self._rename(key)
         return self.layers.get(target) if pattern == "weight" else None
 
+    def experts_of(self, key: str) -> Any:
+        """The module whose stack of matrices a tensor goes into, if that module takes other kernels."""
+        path, _, leaf = (target := self.target(key)).rpartition(".")
+        module = self._model.get_submodule(path) if len(self.shapes.get(target, ())) == 3 else None
+        return module if hasattr(module, "has_gate") and leaf.endswith("_proj") else None
+
     def keeps_parts_together(self, key: str) -> bool:
         """Whether the scales and state that are stored beside a weight are renamed as it is."""
         return all(self._rename(key.removesuffix("weight") + part) == (self.target(key), part) for part in self._parts)

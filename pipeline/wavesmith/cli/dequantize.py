@@ -1,4 +1,4 @@
-"""Turn a model that wavesmith or bitsandbytes quantized back into plain weights."""
+"""Turn a quantized model back into plain weights."""
 
 import argparse
 from functools import partial

@@ -11,7 +11,11 @@ from wavesmith.schedules import Overrides, numbers_for
 from wavesmith.targets import TARGETS, Target
 
 # These choose among schedules, so no dispatch records them.
-_CHOOSING = {"gemm": {"tiles", "shapes"}, "quantized_linear": {"tiles", "few_rows", "waves_per_cu"}}
+_CHOOSING = {
+    "experts": {"tiles", "waves_per_cu"},
+    "gemm": {"tiles", "shapes"},
+    "quantized_linear": {"tiles", "narrow_tiles", "few_rows", "waves_per_cu"},
+}
 
 
 class Taker(NamedTuple):

@@ -90,7 +90,7 @@ def _problems(
     usual = table.operands_of(find_dtype(options.dtype).name, "", options.layout)
     logs = [path for path in paths if path.suffix.lower() not in (".toml", *_PROGRAMS)]
     shapes = sources.heaviest_in(logs, options.top, usual, target, warn) if logs else []
-    if not any(entry.family in ("gemm", "quantized_linear") for entry in entries):
+    if not any(entry.family in ("gemm", "quantized_linear", "experts") for entry in entries):
         shapes += [Shape(usual, *shape, 1, 1) for shape in sizes.shapes]
     return found + sources.sharing_alike(sources.of_shapes(shapes, target, fixed, warn))
 

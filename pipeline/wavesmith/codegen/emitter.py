@@ -9,6 +9,12 @@ from wavesmith.codegen.values import Body, Value
 from wavesmith.targets import Target
 
 GLOBAL, SHARED = "!llvm.ptr<1>", "!llvm.ptr<3>"
+_LDS_WAITS = {
+    9: f"rocdl.s.waitcnt {0xC07F}",
+    10: f"rocdl.s.waitcnt {0xC07F}",
+    11: f"rocdl.s.waitcnt {0xFC07}",
+    12: "rocdl.s.wait.dscnt 0",
+}
 Groups = list[list[Value]]
 Branch = Callable[[], Sequence[Value] | None]
 
@@ -122,6 +128,47 @@ class Emitter(Body):
         result_type = vector_of(len(places), first.type[:-1].partition("x")[2])
         return self.emit(f"llvm.shufflevector {first.name}, {second.name} {list(places)} : {first.type}", result_type)
 
+    def pick_bytes(self, low: Value, high: Value, places: Sequence[int]) -> Value:
+        """A word from four of two words' eight bytes. Every GPU has an instruction for it."""
+        if self.target.driver == "cpu":
+            return self.cast(self.shuffle(*(self.cast(each, "vector<4xi8>") for each in (low, high)), places), "i32")  # type: ignore[call-arg, arg-type]
+        name, bits, words = (
+            ("amdgcn.perm", 8, [high, low]) if self.target.driver == "hip" else ("nvvm.prmt", 4, [low, high])
+        )
+        selector = self.number(sum(place << bits * number for number, place in enumerate(places)))
+        return self.intrinsic(name, [*words, selector], "i32")
+
+    def masked(self, word: Value, mask: int, ones: int) -> Value:
+        """`word & mask | ones`, in one instruction. That takes at most one literal, so the others are hidden."""
+        first, second = self.number(mask), self.number(ones)
+        if self.target.driver == "hip":
+            first, second = self.opaque(first, "s"), self.opaque(second, "v")
+        elif self.target.driver == "cuda":
+            operands = names([word, first, second])
+            text = f'llvm.inline_asm "lop3.b32 $0, $1, $2, $3, 0xEA;", "=r,r,r,r" {operands} : (i32, i32, i32) -> i32'
+            return self.emit(text, "i32")
+        return word & first | second
+
+    def intrinsic(self, name: str, operands: Sequence[Value], result_type: str) -> Value:
+        call = f'llvm.call_intrinsic "llvm.{name}"({names(operands)})'
+        return self.emit(f"{call} : ({types(operands)}) -> {result_type}", result_type)
+
+    # Lanes
+
+    def thread(self, threads: int) -> Value:
+        return self.number(0) if self.target.driver == "cpu" else self.index(f"gpu.thread_id x upper_bound {threads}")
+
+    def from_lane(self, value: Value, mode: str, lane: Value | int) -> Value:
+        """Another lane's value. `mode` is one of gpu.shuffle's, such as idx or xor."""
+        operands = names([value, self.number(lane), self.number(self.target.wave_size)])
+        name = f"%shuffled_{len(self.lines)}"
+        self.effect(f"{name}:2 = gpu.shuffle {mode} {operands} : {value.type}")
+        return Value(self, f"{name}#0", value.type)
+
+    def uniform(self, value: Value) -> Value:
+        """An i32 that all lanes agree on, in a scalar register. LLVM would put a loop around each load that uses it."""
+        return self.emit(f"rocdl.readfirstlane {value.name} : i32", "i32") if self.target.driver == "hip" else value
+
     # Memory
 
     def advance(self, pointer: Value, byte_count: Value | int) -> Value:
@@ -149,12 +196,20 @@ class Emitter(Body):
             f"llvm.load {pointer.name} <alignment = {alignment}> : {pointer.type} -> {mlir_type}", mlir_type
         )
 
+    def load_constant(self, pointer: Value, mlir_type: str, alignment: int) -> Value:
+        """From memory that the dispatch does not write, so that asking again gives the same value."""
+        return self.emit(
+            f"llvm.load {pointer.name} <alignment = {alignment}> : {pointer.type} -> {mlir_type}", mlir_type
+        )
+
     def store(self, value: Value, pointer: Value, alignment: int, is_nontemporal: bool = False) -> None:
         properties = f"<alignment = {alignment}{', nontemporal' * is_nontemporal}>"
         self.effect(f"llvm.store {value.name}, {pointer.name} {properties} : {value.type}, {pointer.type}")
 
     def barrier(self) -> None:
         """It orders LDS alone, so global loads stay in flight across it."""
+        if self.target.driver == "hip":  # in a loop of several blocks, LLVM may drop the barrier's own wait
+            self.effect(_LDS_WAITS[self.target.major])
         self.effect("gpu.barrier memfence [#gpu.address_space<workgroup>]")
 
     def opaque(self, value: Value, register: str, is_fixed: bool = False) -> Value:
@@ -165,7 +220,7 @@ class Emitter(Body):
     def wait_for_lds(self) -> None:
         """On CDNA, where each wait takes an issue slot, it replaces those that LLVM would put before every use."""
         if self.target.major == 9:
-            self.effect(f"rocdl.s.waitcnt {0xC07F}")  # lgkmcnt(0)
+            self.effect(_LDS_WAITS[9])
             self.keep_order()
 
     def keep_order(self, is_strict: bool = False) -> None:

@@ -14,8 +14,10 @@ FAMILIES = {
     " layer_norm cross_entropy",
     "select": "select partition unique_consecutive nonzero cumsum",
     "quantize": "quantize dequantize Quantized",
+    "quantize_matrix": "",
     "gemm": "matmul",
     "quantized_linear": "linear",
+    "experts": "grouped_linear moe",
     "program": "",
 }
 

@@ -11,15 +11,15 @@ from wavesmith.bundle.conventions.matrix import ANY_LAYOUT, Facts
 from wavesmith.codegen.expression import nodes
 from wavesmith.codegen.expression.syntax import MAX_OPERATIONS, parse
 from wavesmith.codegen.tiles.instructions import instructions_for
-from wavesmith.dtypes import F32, I64, DType, find_dtype
+from wavesmith.dtypes import I64, DType, find_dtype
 from wavesmith.errors import SpecError
 from wavesmith.ops.elementwise.spec import Spec
 from wavesmith.ops.gemm import spec as gemm
 from wavesmith.ops.inputs import Input
-from wavesmith.ops.quantize import spec as quantization
 from wavesmith.ops.quantized_linear import spec as quantized_linear
 from wavesmith.ops.rowwise import spec as rowwise
 from wavesmith.ops.select import spec as select_spec
+from wavesmith.ops.weights.schemes import flat_scheme
 from wavesmith.provider.expressions import Origin, Writer, is_on_rows, is_pointwise
 from wavesmith.provider.graph import REDUCTIONS, Graph, Node, Shape, shapes_of
 from wavesmith.runtime.arrays import Borrowed
@@ -172,10 +172,10 @@ def _matmul(graph: Graph, node: Node, shapes: Mapping[str, Shape], target: Targe
 def _quantized_linear(graph: Graph, node: Node, shapes: Mapping[str, Shape]) -> Kernel:
     x, *parts = (graph.inputs[name].view(0, HOST) for name in node.sources)
     shape = parts[0].shape[0], x.shape[-1]
-    weights = quantization.Spec.of("dequantize", node.format, F32, node.block_size, len(parts) > 2, False)
+    weights = flat_scheme(node.format, node.block_size, len(parts) > 2)
     epilogue = _Epilogue(graph, node, shapes, x.dtype, Frame({"x": x, "w": packed_factor(*shape)}, "w"))
     quantized_linear.Spec.of(weights, x.dtype, epilogue.spec, epilogue.dtype, *shape)
-    for name, part, (dtype, sizes) in zip(node.sources[1:], parts, weights.parts(prod(shape)).values(), strict=True):
+    for name, part, (dtype, sizes) in zip(node.sources[1:], parts, weights.parts(shape).values(), strict=True):
         if (part.dtype, part.size) != (dtype, prod(sizes)) or not part.is_contiguous:
             raise SpecError(f"{name} must be {prod(sizes):,} contiguous elements of {dtype}")
 

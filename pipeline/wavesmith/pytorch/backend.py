@@ -20,6 +20,7 @@ from wavesmith.pytorch import reports
 from wavesmith.pytorch.decompositions import decompositions
 from wavesmith.pytorch.fusion import Fusion
 from wavesmith.pytorch.gpu_graphs import GpuGraphs
+from wavesmith.pytorch.grouped import GroupedProduct
 from wavesmith.pytorch.inlining import inline
 from wavesmith.pytorch.kernels import Kernel
 from wavesmith.pytorch.lowering import Lowered
@@ -68,13 +69,20 @@ class _Options:
             raise Left("it runs on the host, in a graph for a GPU")
         provider = self.provider_for(kernel.device)
         if kernel.kind == "product":
-            is_f16 = any(load.buffer.dtype == torch.float16 for load in kernel.loads if load.extra)
-            if is_f16 and phase == "backward" and provider.device.target.flushes_in_matrix_units:
-                raise Left("this chip's f16 matrix instructions would flush small gradients to zero")
-            if self.matmul == "never":
-                raise Left('the matmul option is "never"')
+            self._check_product([load.buffer.dtype for load in kernel.loads if load.extra], provider, phase)
         if reason := support(kernel, provider).reason:
             raise Left(reason)
+
+    def _check_product(self, factors: Sequence[Any], provider: Provider, phase: str) -> None:
+        if torch.float16 in factors and phase == "backward" and provider.device.target.flushes_in_matrix_units:
+            raise Left("this chip's f16 matrix instructions would flush small gradients to zero")
+        if self.matmul == "never":
+            raise Left('the matmul option is "never"')
+
+    def grouped(self, node: fx.Node, phase: str) -> GroupedProduct:
+        provider = self.provider_for(value_of(node).device)
+        self._check_product([value_of(node).dtype], provider, phase)
+        return GroupedProduct.of(node, provider.device, self.matmul == "faster")
 
     def fits(self, kernel: Kernel) -> bool:
         """Whether several ops are one kernel, with no loop on the host."""
@@ -123,7 +131,9 @@ def _compile_aten(options: _Options, module: fx.GraphModule, phase: str) -> Call
     pass_host_numbers(graph)
     write_in_place(graph, saves_tensors=phase == "forward")
     uses_gpu = any(getattr(value_of(node), "is_cuda", False) for node in graph.nodes)
-    lowered = Lowered(module, graph, partial(options.check, uses_gpu=uses_gpu, phase=phase))
+    lowered = Lowered(
+        module, graph, partial(options.check, uses_gpu=uses_gpu, phase=phase), partial(options.grouped, phase=phase)
+    )
     tasks = inline(lowered.tasks, lowered.changes, options.fits)
     tasks = share_launches(Fusion(tasks, lowered.changes, options.fits).tasks)
     program = Program(options.provider_for, options.matmul == "faster", reports.warn_once)

@@ -1,4 +1,4 @@
-"""torch.ops.wavesmith: the four families as custom ops, which torch.compile and torch.export can trace."""
+"""torch.ops.wavesmith: the families as custom ops, which torch.compile and torch.export can trace."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,17 +15,22 @@ from wavesmith.errors import ArgumentError
 from wavesmith.ops.elementwise.spec import Spec
 from wavesmith.ops.inputs import Input
 from wavesmith.ops.quantize.spec import Spec as QuantizeSpec
+from wavesmith.ops.weights.schemes import MATRIX_FORMATS, Scheme, scheme_of
+from wavesmith.pytorch import weight_ops
 
 _kernel = lru_cache(1024)(ws.elementwise)
 
 
-def _define(name: str, function: Any, fake: Any) -> None:
+def _define(name: str, function: Any, fake: Any, backward: Any = None) -> None:
     def without_grad(*args: Any, **named: Any) -> Any:
         with torch.no_grad():  # PyTorch raises if a gradient is ever asked for
             return function(*args, **named)
 
     schema = torch.library.infer_schema(function, mutates_args=())
-    torch.library.custom_op(f"wavesmith::{name}", without_grad, mutates_args=(), schema=schema).register_fake(fake)
+    op = torch.library.custom_op(f"wavesmith::{name}", without_grad, mutates_args=(), schema=schema)
+    op.register_fake(fake)
+    if backward:
+        op.register_autograd(backward, setup_context=weight_ops.remember)
 
 
 def _ours(dtype: Any) -> DType:
@@ -104,24 +109,13 @@ def _quantize(x: Tensor, format: str = "nf4", block_size: int | None = None, nes
 
 
 def _parts(x: Tensor, format: str = "nf4", block_size: int | None = None, nested: bool = False) -> list[Tensor]:
-    parts = QuantizeSpec.of("quantize", format, _ours(x.dtype), block_size, nested, False).parts(x.numel())
+    if format in MATRIX_FORMATS:
+        parts = scheme_of(Scheme(format=format, block_size=block_size, nested=nested, scale_dtype=str(x.dtype))).parts(
+            x.shape
+        )
+    else:
+        parts = QuantizeSpec.of("quantize", format, _ours(x.dtype), block_size, nested, False).parts(x.numel())
     return [x.new_empty(shape, dtype=_theirs(dtype)) for dtype, shape in parts.values()]
-
-
-def _quantized(parts: Sequence[Tensor], format: str, block_size: Any, shape: Sequence[int], dtype: Any) -> Any:
-    if len(parts) not in (2, 4):
-        raise ArgumentError(f"parts takes the 2 or 4 tensors that quantize gave, not {len(parts)}")
-    return ws.Quantized(format, block_size, tuple(shape), str(dtype), *parts)
-
-
-def _dequantize(
-    parts: Sequence[Tensor],
-    shape: Sequence[int],
-    dtype: torch.dtype,
-    format: str = "nf4",
-    block_size: int | None = None,
-) -> Tensor:
-    return ws.dequantize(_quantized(parts, format, block_size, shape, dtype))
 
 
 def _values(parts: Sequence[Tensor], shape: Sequence[int], dtype: Any, *options: Any, **named: Any) -> Tensor:
@@ -149,23 +143,6 @@ def _linear_result(x: Tensor, weight: Tensor, *options: Any, **named: Any) -> Te
     return _product_like(x, (*x.shape[:-1], weight.shape[0]))
 
 
-def _quantized_linear(
-    x: Tensor,
-    parts: Sequence[Tensor],
-    out_features: int,
-    bias: Tensor | None = None,
-    activation: str | None = None,
-    format: str = "nf4",
-    block_size: int | None = None,
-) -> Tensor:
-    weight = _quantized(parts, format, block_size, (out_features, x.shape[-1]), x.dtype)
-    return ws.linear(x, weight, bias, activation=activation, out=_quantized_linear_result(x, parts, out_features))
-
-
-def _quantized_linear_result(x: Tensor, parts: Any, out_features: int, *options: Any, **named: Any) -> Tensor:
-    return _product_like(x, (*x.shape[:-1], out_features))
-
-
 _define("elementwise", _elementwise, _elementwise_results)
 _define("select", _select, _some_of)
 _define("partition", _partition, lambda x, *options, **named: (_some_of(x), _some_of(x)))
@@ -173,7 +150,9 @@ _define("unique_consecutive", _unique_consecutive, _some_of)
 _define("nonzero", _nonzero, _coordinates)
 _define("cumsum", _cumsum, _sums)
 _define("quantize", _quantize, _parts)
-_define("dequantize", _dequantize, _values)
+_define("dequantize", weight_ops.dequantize, _values)
 _define("matmul", _matmul, _matmul_result)
 _define("linear", _linear, _linear_result)
-_define("quantized_linear", _quantized_linear, _quantized_linear_result)
+_define("quantized_linear", weight_ops.quantized_linear, weight_ops.product_result, weight_ops.linear_backward)
+_define("grouped_linear", weight_ops.grouped_linear, weight_ops.product_result, weight_ops.grouped_backward)
+_define("moe", weight_ops.moe, lambda x, *others, **named: x.new_empty(x.shape))

@@ -12,6 +12,7 @@ from torch import fx
 from torch.utils._pytree import tree_leaves
 
 from wavesmith.errors import counted
+from wavesmith.pytorch.grouped import GroupedProduct
 from wavesmith.pytorch.kernels import Kernel
 from wavesmith.pytorch.launches import Launch
 from wavesmith.pytorch.products import Rivals
@@ -170,7 +171,8 @@ def add_graph(
         if isinstance(task, Call):
             if _launches_something(node := task.op) and node not in seen:
                 name, size = str(node.target), _bytes_of([*node.all_input_nodes, node])
-                reason = "" if _is_our_op(node) else left.get(node, "it is of no family of ours")
+                is_ours = _is_our_op(node) or (isinstance(task.function, GroupedProduct))
+                reason = "" if is_ours else left.get(node, "it is of no family of ours")
                 candidates = int(is_operator(node) and is_pointwise_or_linear(node))
                 _current._launches.append(_Launch((name,), candidates, size, name, reason))
             continue

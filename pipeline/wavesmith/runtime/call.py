@@ -51,7 +51,9 @@ class Call:
         ]
         # The arrays whose use depends on values that the host can check.
         self.inspected = [
-            n for n in bound.views if self.place == HOST and ("levels" in parameters[n].uses or parameters[n].looks_up)
+            n
+            for n in bound.views
+            if self.place == HOST and ({"levels", "ends"} & {*parameters[n].uses} or parameters[n].looks_up)
         ]
         self.hazards = list(filter(None, (self._hazard(*pair) for pair in itertools.permutations(bound.views, 2))))
 
@@ -163,6 +165,8 @@ class Call:
         )
         if "levels" in parameter.uses and not (np.isfinite(array).all() and (np.diff(array) >= 0).all()):
             raise ArgumentError(f"{names[position]} must hold finite levels in ascending order")
+        if "ends" in parameter.uses and (np.diff(array, prepend=0, append=self.bound.views[0].shape[0]) < 0).any():
+            raise ArgumentError(f"{names[position]} must ascend from 0 to at most the number of {names[0]}'s rows")
         for name in parameter.looks_up:
             ids = arrays.as_numpy(held[names.index(name)])
             for outside in ids[(ids < 0) | (ids >= len(array))][:1]:

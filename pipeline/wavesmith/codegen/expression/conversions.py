@@ -117,10 +117,19 @@ def _encode_fp8(value: Value, form: _Fp8) -> Value:
     # What is too large, and NaN, become the numbers that their codes would be in a wider type.
     magnitude = abs(value) if form.overflow == form.nan else at_most(abs(value), worth(form.overflow))
     magnitude = magnitude.apply("arith.minnumf", worth(form.nan))
+    return _signed_fp8(magnitude, value, form).to("trunci", "i8")
+
+
+def fp8_code(magnitude: Value, signed_like: Value, dtype: DType) -> Value:
+    """As an i32, for a magnitude that is known to be in range."""
+    return _signed_fp8(magnitude, signed_like, _FP8[dtype.name])
+
+
+def _signed_fp8(magnitude: Value, signed_like: Value, form: _Fp8) -> Value:
     dropped, lowest = 23 - form.mantissa_bits, 128 - form.bias
     power = (magnitude.reinterpret() & 0x7F800000).apply("arith.maxui", lowest << 23)
     # In this sum, f32's last bit is worth one step of the narrow type, so the adder does the rounding.
     steps = fma(power.reinterpret(), 2.0**dropped, magnitude).reinterpret()
-    code = (power >> dropped) + steps - (lowest << form.mantissa_bits)
-    signed = code | ((value.reinterpret() >> 24) & 0x80)
-    return (signed if form.has_negative_zero else where((code & 0xFF).equals(0), code, signed)).to("trunci", "i8")
+    code = (power >> dropped) + (steps - power - ((dropped << 23) + (lowest << form.mantissa_bits)))
+    signed = code | ((signed_like.reinterpret() >> 24) & 0x80)
+    return signed if form.has_negative_zero else where((code & 0xFF).equals(0), code, signed)

@@ -65,12 +65,12 @@ def _lower_one(node: Node, args: list[Value], inputs: Mapping[Any, Value], body:
     exponent = constant_of(node.args[1]) if node.op == "pow" else None
     if exponent is not None and (0 <= exponent < 128 if dtype.kind == Kind.INT else exponent in _SPECIAL_POWERS):
         return _constant_power(args[0], exponent, dtype, target)
-    return _operation(node.op, dtype, target)(*args)
+    return operation(node.op, dtype, target)(*args)
 
 
 def _constant_power(x: Value, exponent: float, dtype: DType, target: Target) -> Value:
     name = _SPECIAL_POWERS.get(exponent)
-    return _operation(name, dtype, target)(x) if name else arithmetic.power_by_squaring(x, int(exponent))
+    return operation(name, dtype, target)(x) if name else arithmetic.power_by_squaring(x, int(exponent))
 
 
 def constant_of(node: Node) -> float | None:
@@ -79,7 +79,7 @@ def constant_of(node: Node) -> float | None:
     return float(literal.value) if literal.op == "constant" else None
 
 
-def _operation(op: str, dtype: DType, target: Target) -> Operation:
+def operation(op: str, dtype: DType, target: Target) -> Operation:
     if dtype.kind == Kind.BOOL:
         return arithmetic.ON_BOOL[op]
     if dtype.kind == Kind.INT:
@@ -107,7 +107,7 @@ def math_op(op: str, mlir_type: str, target: Target) -> Operation | None:
 
     def apply(*given: Value) -> Value:
         x, *others = map(widened, given)
-        result = _operation(name, wide, target)(x, *others)
+        result = operation(name, wide, target)(x, *others)
         # For a constant exponent only one is left. A square root differs from a power at -0 and -inf.
         for exponent in (each for each in _SPECIAL_POWERS if name == "pow" and each % 1 == 0):
             result = where(others[0].equals(exponent), _constant_power(x, exponent, wide, target), result)

@@ -13,8 +13,7 @@ class Team:
 
     def __init__(self, code: Emitter, sharing: Sharing) -> None:
         self._code, self._sharing, self._rows = code, sharing, Vectors(code, sharing.rows_per_team)
-        is_alone = code.target.driver == "cpu"
-        self._thread = code.number(0) if is_alone else code.index(f"gpu.thread_id x upper_bound {sharing.threads}")
+        self._thread = code.thread(sharing.threads)
         self._spacing = sharing.teams if sharing.across else 1
         slow, fast = divide(self._thread, sharing.teams if sharing.across else sharing.team)
         self.member, self.number = (slow, fast) if sharing.across else (fast, slow)
@@ -32,10 +31,7 @@ class Team:
         if value.bits == 64:
             halves = [self._swapped(each, distance) for each in code.elements(code.cast(value, "vector<2xi32>"))]
             return code.cast(code.vector(halves), value.type)
-        operands = f"{value.name}, {code.number(distance).name}, {code.number(code.target.wave_size).name}"
-        name = f"%swapped_{len(code.lines)}"
-        code.effect(f"{name}:2 = gpu.shuffle xor {operands} : {value.type}")
-        return Value(code, f"{name}#0", value.type)
+        return code.from_lane(value, "xor", distance)
 
     def _through_lds(
         self, values: Sequence[Value], combiners: Sequence[Combine], apart: int, count: int

@@ -1,7 +1,7 @@
 """Bring a factor's tiles from global memory into LDS."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -107,6 +107,13 @@ class DenseFeed:
         element = divide(byte, self.factor.dtype.size)[0]
         return (row, element) if self.image.along_k else (element, row)
 
+    def look_up_rows(self) -> None:
+        """Before the loop, which then finds them in registers."""
+        share = self.share
+        assert share.matrix.rows and self.factor.along_k
+        for transfer in range(self.transfers):
+            share.matrix.rows(share.first + self._place_of(share.thread + transfer * share.threads)[0])
+
     def _inside(self, outer: Value, count: int) -> Value:
         return outer if self.factor.outer_multiple % self.share.size == 0 else self.share.clamped(outer, count)
 
@@ -145,8 +152,10 @@ class DenseFeed:
         share, factor = self.share, self.factor
         code, matrix = share.code, share.matrix
         leading = code.number(matrix.row_stride if factor.along_k else matrix.column_stride, "i64").to("trunci", "i32")
-        base = matrix.at(code, share.first, slab.start)
-        if factor.along_k:
+        base = replace(matrix, rows=None).at(code, 0 if matrix.rows else share.first, slab.start)
+        if matrix.rows:
+            offset = matrix.rows(share.first + outer) * leading + k
+        elif factor.along_k:
             offset = outer * leading + k
         else:  # the chunk at a ragged edge moves back to end there, which may take it into the tile before
             base = code.advance(base, -CHUNK)

@@ -25,7 +25,7 @@ def write_finish(
     m, n, batches = sizes
     pieces, lds = divide_up(n, _PIECE), code.allocate_lds(THREADS * CHUNK)
     ask_for_workgroups(code, divide_up(m * pieces, THREADS), batches)
-    thread = code.index(f"gpu.thread_id x upper_bound {THREADS}")
+    thread = code.thread(THREADS)
     row, piece = divide(code.index("hal.interface.workgroup.id[0] : index") * THREADS + thread, pieces)
     first, size = partial.at(code, smaller(row, m - 1), piece * _PIECE), partial.dtype.size
     last_column, vector = n - 1 - piece * _PIECE, vector_of(_PIECE, partial.storage)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from wavesmith.codegen.emitter import SHARED, Emitter, divide, names, types, vector_of, words
+from wavesmith.codegen.emitter import SHARED, Emitter, divide, vector_of, words
 from wavesmith.codegen.expression.conversions import from_storage
 from wavesmith.codegen.tiles.lds import Swizzle, spread_rows
 from wavesmith.codegen.tiles.product import CHUNK, Product
@@ -263,8 +263,7 @@ class MmaSync(Instruction):
 
         def trade(value: Value) -> Value:
             operands = [code.number(-1), value, code.number(1), code.number(31)]
-            intrinsic = f'llvm.call_intrinsic "llvm.nvvm.shfl.sync.bfly.{value.type}"'
-            return code.emit(f"{intrinsic}({names(operands)}) : ({types(operands)}) -> {value.type}", value.type)
+            return code.intrinsic(f"nvvm.shfl.sync.bfly.{value.type}", operands, value.type)
 
         left, right = (sums[half + row // 4 :][:2] for half in (0, 4))
         got = [trade(where(is_odd, one, other)) for one, other in zip(left, right, strict=True)]

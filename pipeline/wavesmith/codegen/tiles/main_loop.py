@@ -10,7 +10,7 @@ from wavesmith.codegen.tiles import order
 from wavesmith.codegen.tiles.feeds import Feed, Slab, end_direct_group, wait_for_direct_groups
 from wavesmith.codegen.tiles.instructions import Registers
 from wavesmith.codegen.tiles.tiling import Tiling
-from wavesmith.codegen.values import Value, where
+from wavesmith.codegen.values import Value, fma, where
 
 # (is B, which of the wave's fragments, step of K, the stage of LDS, the slab's place in each ring) -> the fragment.
 Reader = Callable[[bool, int, int, Value, Sequence[Value]], Registers]
@@ -24,6 +24,7 @@ class MainLoop:
     read: Reader
     lds: Value
     k: Value
+    factors: Callable[[Value], Sequence[Value]] | None = None  # from a slab's number, for each fragment of its sums
     # What a thread holds, as it stands at the line being written.
     _sums: Groups = field(default_factory=list)
     _fragments: Groups = field(default_factory=list)  # A's, then B's
@@ -97,6 +98,9 @@ class MainLoop:
             (reading, writing, *self._in_rings), *rest = carried
             self._sums, self._fragments = rest[: counts[0]], rest[counts[0] : sum(counts[:2])]
             self._in_flight = rest[sum(counts[:2]) :]
+            if self.factors:
+                totals, factors = self._sums, self.factors(slab)
+                self._sums = [tiling.instruction.zero(code)] * counts[0]
             started = early + first.count(order.LOAD)
             for step, (before, phase) in enumerate(pairwise([first, *others]), 1):
                 if is_pinned and order.ends_reads_early(before):
@@ -113,6 +117,8 @@ class MainLoop:
                 reading = writing = zero
             self._in_rings = [code.opaque(ring.slab_offset(slab + 1), "s") for ring in tiling.rings]
             self._phase(first, 0, slab + 1, reading, writing, early)
+            if self.factors:
+                self._sums = [self._scaled(*each) for each in zip(self._sums, factors, totals, strict=True)]
             return [[reading, writing, *self._in_rings], *self._sums, *self._fragments, *self._in_flight]
 
         carried = [[zero, last_stage, *self._in_rings], *self._sums, *self._fragments, *self._in_flight]
@@ -124,6 +130,13 @@ class MainLoop:
             end_direct_group(code)
             wait_for_direct_groups(code, 0)
         return final[: counts[0]]
+
+    def _scaled(self, sums: Registers, factor: Value, totals: Registers) -> Registers:
+        code = self.code
+        return [
+            fma(new, code.vector([factor] * len(code.elements(new))), old)
+            for new, old in zip(sums, totals, strict=True)
+        ]
 
     def _fill_pipeline(self) -> None:
         code, tiling = self.code, self.tiling

@@ -90,13 +90,14 @@ class Matrix:
     dtype: DType
     row_stride: Value | int
     column_stride: Value | int
+    rows: Callable[[Value], Value] | None = None  # from a row to where it is stored. It must take rows past the end.
 
     @property
     def storage(self) -> str:
         return storage_type(self.dtype)
 
     def at(self, code: Emitter, row: Value | int, column: Value | int) -> Value:
-        pointer = self.pointer
+        pointer, row = self.pointer, self.rows(code.number(row)) if self.rows else row
         for place, stride in ((row, self.row_stride), (column, self.column_stride)):
             pointer = code.advance(pointer, widen(code.number(place)) * (code.number(stride, "i64") * self.dtype.size))
         return pointer
@@ -112,3 +113,7 @@ class Epilogue:
     # Whether these arrays are known to allow vector loads and stores. If not, the program looks when it runs.
     is_regular: bool = False
     needs_place: bool = False  # whether the elements are to be followed by the sum's row and column
+    # First, `span` neighbouring sums become one value. It is also given their row and first column, which may be past
+    # the edge. The operands and the result have that many times fewer columns.
+    merge: Callable[[Sequence[Value], Value, Value], Value] | None = None
+    span: int = 1

@@ -1,7 +1,7 @@
 """Apply the epilogue to a lane's sums, and store them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from wavesmith.codegen.emitter import Emitter, both, divide, smaller, vector_of
@@ -44,6 +44,31 @@ class Results:
     piece: int
     pitch: int
     is_nontemporal: bool = False
+
+    def merged(
+        self, rows: Sequence[tuple[Value, Callable[[], Row]]]
+    ) -> tuple["Results", list[tuple[Value, Callable[[], Row]]]]:
+        """What the lane holds once the epilogue has merged its sums."""
+        merge, span, columns = self.epilogue.merge, self.epilogue.span, self.columns
+        assert merge and columns.multiple % columns.group == 0
+
+        def merge_row(place: Value, sums: Callable[[], Row]) -> Row:
+            return [
+                [
+                    merge(piece[i : i + span], place, self.first_column + (n * self.pitch + i))
+                    for i in range(0, len(piece), span)
+                ]
+                for n, piece in enumerate(sums())
+            ]
+
+        fewer = replace(
+            self,
+            columns=Axis(divide(columns.size, span)[0], max(1, columns.multiple // span), columns.tile // span),
+            first_column=divide(self.first_column, span)[0],
+            piece=self.piece // span,
+            pitch=self.pitch // span,
+        )
+        return fewer, [(place, partial(merge_row, place, sums)) for place, sums in rows]
 
     def write(
         self, rows: Sequence[tuple[Value, Callable[[], Row]]], tile_end: Value, room: Callable[[], Value] | None

@@ -1,7 +1,7 @@
 """One workgroup's part of a matrix product, written out from a schedule's numbers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from wavesmith.codegen.emitter import Emitter, Groups, divide, divide_up, smaller
@@ -15,6 +15,7 @@ from wavesmith.codegen.tiles.tiling import Tiling
 from wavesmith.codegen.values import Value
 
 Rows = list[tuple[Value, Callable[[], Row]]]  # for each of a lane's rows, where it is and its sums
+SlabScales = Callable[[Value, Value], Value]
 
 
 def ask_for_workgroups(code: Emitter, count: Value, batches: Value) -> None:
@@ -24,6 +25,19 @@ def ask_for_workgroups(code: Emitter, count: Value, batches: Value) -> None:
 
 def batch_number(code: Emitter) -> Value:
     return code.index("hal.interface.workgroup.id[1] : index")
+
+
+def tile_of_workgroup(code: Emitter, rows: Value, columns: Value, group_m: int, xcds: int = 1) -> tuple[Value, Value]:
+    """Its row and column among the tiles. Workgroups go down a band of `group_m` rows, and then across."""
+    number = code.index("hal.interface.workgroup.id[0] : index")
+    if xcds > 1:  # workgroups are dealt to the dies in turn; give each die's cache a run of tiles
+        (turn, die), (each, extra) = divide(number, xcds), divide(rows * columns, xcds)
+        number = die * each + smaller(die, extra) + turn
+    band, within = divide(number, columns * group_m)
+    # LLVM divides small numbers in vector registers.
+    column, row = divide(within, smaller(rows - band * group_m, group_m))
+    row, column = code.uniform(row), code.uniform(column)
+    return band * group_m + row, column
 
 
 @dataclass
@@ -36,14 +50,16 @@ class TileProgram:
     n: Value
     k: Value
     batches: Value
+    # Its tile's first row and column, if the caller has chosen those.
+    start: tuple[Value, Value] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         code = self.code
         self.lds = code.allocate_lds(self.tiling.lds_bytes)
-        self.thread = code.index(f"gpu.thread_id x upper_bound {self.tiling.threads}")
+        self.thread = code.thread(self.tiling.threads)
         self._lane = divide(self.thread, code.target.wave_size)[1]
         self._wave_start = self._start_of(self.thread)
-        self._tile_start = self._choose_tile()
+        self._tile_start = self.start or self._choose_tile()
 
     def _start_of(self, thread: Value) -> tuple[Value, Value]:
         """Where in the tile its wave's part begins."""
@@ -55,33 +71,24 @@ class TileProgram:
         schedule = self.tiling.schedule
         rows, columns = divide_up(self.m, schedule.tile_m), divide_up(self.n, schedule.tile_n)
         ask_for_workgroups(self.code, rows * columns, self.batches)
-        number = self.code.index("hal.interface.workgroup.id[0] : index")
-        if schedule.xcds > 1:  # workgroups are dealt to the dies in turn; give each die's cache a run of tiles
-            (turn, die), (each, extra) = divide(number, schedule.xcds), divide(rows * columns, schedule.xcds)
-            number = die * each + smaller(die, extra) + turn
-        band, within = divide(number, columns * schedule.group_m)
-        column, row = divide(within, smaller(rows - band * schedule.group_m, schedule.group_m))
-        row, column = self._in_scalar_register(row), self._in_scalar_register(column)
-        return (band * schedule.group_m + row) * schedule.tile_m, column * schedule.tile_n
-
-    def _in_scalar_register(self, value: Value) -> Value:
-        """LLVM divides small numbers in vector registers, and would then put a loop around each load that uses one."""
-        if self.code.target.driver != "hip":
-            return value
-        return self.code.emit(f"rocdl.readfirstlane {value.name} : i32", "i32")
+        row, column = tile_of_workgroup(self.code, rows, columns, schedule.group_m, schedule.xcds)
+        return row * schedule.tile_m, column * schedule.tile_n
 
     def share_of(self, matrix: Matrix, is_b: bool) -> Share:
         schedule = self.tiling.schedule
         size, limit = (schedule.tile_n, self.n) if is_b else (schedule.tile_m, self.m)
         return Share(self.code, matrix, self._tile_start[is_b], size, limit, self.thread, self.tiling.threads)
 
-    def feed(self, matrix: Matrix, is_b: bool) -> Feed:
+    def feed(self, matrix: Matrix, is_b: bool, usual: type[DenseFeed] = DenseFeed) -> Feed:
         tiling = self.tiling
         factor, image = tiling.factors[is_b], tiling.images[is_b]
-        kind = TransposingFeed if tiling.transposes_in_registers(factor) else DenseFeed
+        kind = TransposingFeed if tiling.transposes_in_registers(factor) else usual
         is_nontemporal = tiling.schedule.nontemporal_b if is_b else tiling.schedule.nontemporal_a
         share = replace(self.share_of(matrix, is_b), is_nontemporal=is_nontemporal)
-        return kind(share, factor, image, tiling.is_direct(factor))
+        feed = kind(share, factor, image, tiling.is_direct(factor))
+        if matrix.rows and tiling.product.is_regular:
+            feed.look_up_rows()
+        return feed
 
     def write(self, a: Matrix, b: Matrix, epilogue: Epilogue, scales: Sequence[Matrix] = ()) -> None:
         feeds = [self.feed(a, False), self.feed(b, True)]
@@ -95,8 +102,17 @@ class TileProgram:
                 feeds.append(ScaleFeed(share, self.tiling.images[2 + is_b], per_scale))
         self.write_from(feeds, epilogue)
 
-    def write_from(self, feeds: Sequence[Feed], epilogue: Epilogue) -> None:
-        self._store(MainLoop(self.code, self.tiling, feeds, self._read, self.lds, self.k).run(), epilogue)
+    def write_from(self, feeds: Sequence[Feed], epilogue: Epilogue, scales: SlabScales | None = None) -> None:
+        """`scales` gives what each of a slab's sums in a row is multiplied by, from the slab's number and the row."""
+        instruction, (down, across) = self.tiling.instruction, self.tiling.fragments
+
+        def factors(slab: Value) -> list[Value]:
+            assert scales and instruction.lane_rows == (0,)
+            row = self._tile_start[0] + self._wave_start[0] + instruction.first_sum(self._lane)[0]
+            return [each for i in range(down) for each in [scales(slab, row + i * instruction.m)] * across]
+
+        loop = MainLoop(self.code, self.tiling, feeds, self._read, self.lds, self.k, scales and factors)
+        self._store(loop.run(), epilogue)
 
     def _read(self, is_b: bool, fragment: int, step: int, stage: Value, in_rings: Sequence[Value]) -> Registers:
         code, instruction, image = self.code, self.tiling.instruction, self.tiling.images[is_b]
@@ -135,7 +151,7 @@ class TileProgram:
         code, tiling, instruction = self.code, self.tiling, self.tiling.instruction
         wave_start = self._wave_start
         if tiling.llvm_attributes:  # kept through the loop, it would be spilled
-            wave_start = self._start_of(self._in_scalar_register(self.thread))
+            wave_start = self._start_of(code.uniform(self.thread))
         first_row, first_column = (
             tile + wave + lane
             for tile, wave, lane in zip(self._tile_start, wave_start, instruction.first_sum(self._lane), strict=True)
@@ -165,8 +181,11 @@ class TileProgram:
         results = Results(
             code, epilogue, row_axis, column_axis, first_column, count, instruction.piece, instruction.pitch
         )
+        if epilogue.merge:
+            results, rows = results.merged(rows)
         results, rows = self.regroup(replace(results, is_nontemporal=tiling.schedule.nontemporal_stores), rows)
         is_tidy = (
             epilogue.is_regular and tiling.product.b.outer_multiple % max(results.piece, results.columns.group) == 0
         )
-        results.write(rows, self._tile_start[1] + tiling.tile[1], None if is_tidy else room)
+        end = self._tile_start[1] + tiling.tile[1]
+        results.write(rows, divide(end, epilogue.span)[0] if epilogue.span > 1 else end, None if is_tidy else room)

@@ -35,16 +35,16 @@ def sums(spec: Spec, inputs: Mapping[str, Any]) -> Array:
 
 
 def wrong_sums(
-    tree: Node, inputs: Mapping[str, Any], exact: Array, result: Array, factor: Array, target: Target
+    tree: Node, inputs: Mapping[str, Any], exact: Array, result: Array, factor: Array, target: Target, leeway: float = 0
 ) -> Array:
     """A mask. The sums must be exact where the chip's are, and the epilogue is allowed its rounding.
 
-    `factor` is the first, whose last axis is K.
+    `factor` is the first, whose last axis is K. A sum may be off by `leeway` on any chip.
     """
-    slack = {}
+    slack = {PRODUCT: leeway} if leeway else {}
     if target.has_inexact_matrix_sums and factor.dtype.itemsize == 2:
         # Each pair of products may cost the running sum a last bit. A missing term costs at least an eighth.
-        slack[PRODUCT] = min(factor.shape[-1] * 2.0**-23 * (float(np.abs(exact).max(initial=0)) + 16), 1 / 16)
+        slack[PRODUCT] = leeway + min(factor.shape[-1] * 2.0**-23 * (float(np.abs(exact).max(initial=0)) + 16), 1 / 16)
     return disagreements(tree, {**inputs, PRODUCT: exact}, result, slack)
 
 

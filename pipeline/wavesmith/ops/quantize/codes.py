@@ -7,14 +7,15 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
-from wavesmith.codegen.expression.conversions import to_storage
-from wavesmith.codegen.values import Value, at_least, at_most, copysign, fma, is_nan, polynomial, where
+from wavesmith.codegen.expression.conversions import fp8_code, to_storage
+from wavesmith.codegen.values import Value, copysign, fma, is_nan, polynomial, where
 from wavesmith.dtypes import DTYPES, F16
 from wavesmith.ops.quantize.spec import TABLE_LENGTH, Format, Spec
 from wavesmith.ops.quantize.tables import DECADES, largest_element
 
 SMALLEST_NORMAL = 2.0**-126
 _NAN_EXPONENT, _NAN_BITS = 0xFF, 0x7FC00000
+ROUNDER = 1.5 * 2**23  # in a sum with this, f32's last bit is worth 1
 _PAST_INFINITY = 0xFFFFFF  # added to a float's doubled bits, this makes just the NaNs wrap around
 # Curves that pass within 0.4 of k at boundary k, lowest power first.
 _NF4_CURVE, _FP4_CURVE = (6.6, 11.4, 0.5, -4.2), (0.0, 11.6, -5.3)
@@ -67,7 +68,7 @@ def encode(x: Value, shrink: Value, factor: Value, spec: Spec) -> Value:
 
 def _rank(x: Value, position: Value, length: int) -> Value:
     """The boundaries below x. Rounded, `position` names one of the two around x, so one comparison settles it."""
-    nearest = (position + 1.5 * 2**23).reinterpret() & (length - 1)
+    nearest = (position + ROUNDER).reinterpret() & (length - 1)
     return nearest + (x > look_up(nearest)).to("extui", "i32")
 
 
@@ -109,18 +110,21 @@ def _search(x: Value) -> Value:
 
 
 def _small_float(scaled: Value, form: Format) -> Value:
+    """An MX block says NaN with its scale alone, so there the caller blanks all its codes."""
     limit = largest_element(form)
-    x = at_most(at_least(scaled if form.is_microscaled else scaled * limit, -limit), limit)
-    code = to_storage(x, DTYPES[form.fp8]).to("extui", "i32") if form.fp8 else _e2m1(x)
-    # Devices disagree on a NaN's sign. An MX block says NaN with its scale alone.
-    return where(is_nan(scaled), 0 if form.is_microscaled else 0x80 if "fnuz" in form.fp8 else 0x7F, code)
+    if not form.fp8:
+        return _e2m1(scaled)
+    if form.is_microscaled:
+        return fp8_code(abs(scaled).apply("arith.minnumf", limit), scaled, DTYPES[form.fp8])
+    code = fp8_code(abs(scaled) * limit, scaled, DTYPES[form.fp8])
+    return where(is_nan(scaled), 0x80 if "fnuz" in form.fp8 else 0x7F, code)  # devices disagree on a NaN's sign
 
 
 def _e2m1(x: Value) -> Value:
-    bits = abs(x).reinterpret()
-    normal = (bits + ((bits >> 22) & 1) + ((1 << 21) - 1 - (126 << 23))) >> 22
-    halves = (abs(x) + 2.0**22).reinterpret() & 7  # the adder rounds to a multiple of 0.5
-    return where(abs(x) < 1.0, halves, normal) | ((x.reinterpret() >> 28) & 8)
+    """Codes rise with the magnitude along three lines, each flatter than the last. The adder rounds to a code."""
+    lines = [fma(abs(x), slope, ROUNDER + start) for slope, start in ((2.0, 0), (1.0, 2), (0.5, 4))]
+    lowest = reduce(lambda a, b: a.apply("arith.minnumf", b), lines, x.like(ROUNDER + 7))
+    return (lowest.reinterpret() & 7) | ((x.reinterpret() >> 28) & 8)
 
 
 def read_scale(stored: Value, form: Format) -> tuple[Value, Value]:

@@ -28,7 +28,8 @@ class _OfShape(Compiling):
         return typed._replace(signature=structs.replace(typed.signature, outputs=(values,)))
 
 
-def _spec_of(spec: Spec, *_: object) -> Spec:
+def spec_of(spec: Any, *_: object) -> Any:
+    """For a kernel whose spec does not depend on the call."""
     return spec
 
 
@@ -46,13 +47,13 @@ def quantizer(
 ) -> tuple[Spec, Runnable]:
     spec = Spec.of("quantize", format, arrays.dtype_of(dtype), block_size, nested, has_table)
     return spec, Runnable(
-        Compiling(FAMILY, spec.op, ("x", "table")[: 1 + has_table], partial(_spec_of, spec), overrides)
+        Compiling(FAMILY, spec.op, ("x", "table")[: 1 + has_table], partial(spec_of, spec), overrides)
     )
 
 
 @lru_cache(1024)
 def dequantizer(spec: Spec, shape: tuple[int, ...], overrides: Overrides) -> Runnable:
     names = [each.name for each in spec.signature.inputs]
-    source = _OfShape(FAMILY, spec.op, names, partial(_spec_of, spec), overrides, sizes=("count",))
+    source = _OfShape(FAMILY, spec.op, names, partial(spec_of, spec), overrides, sizes=("count",))
     source.shape = shape
     return Runnable(source)

@@ -16,7 +16,7 @@ _DYNAMIC = tables.levels(FORMATS["int8"])
 _FP4_BY_SIZE = np.argsort(tables.levels(FORMATS["fp4"])[:8])
 
 
-def _flushed(x: Array) -> Array:
+def flushed(x: Array) -> Array:
     return np.where(np.abs(x) < SMALLEST_NORMAL, np.copysign(np.zeros_like(x), x), x)
 
 
@@ -43,12 +43,12 @@ def _nearest(scaled: Array, table: Array) -> Array:
 
 def _codes(scaled: Array, form: Format, table: Array | None) -> Array:
     if form.name == "int8":
-        return _nearest(_flushed(scaled), tables.levels(form) if table is None else table)
+        return _nearest(flushed(scaled), tables.levels(form) if table is None else table)
     if form.name == "nf4":
         return np.where(np.isnan(scaled), 0, np.searchsorted(tables.boundaries(form), scaled))
     if form.name == "fp4":
         rank = np.searchsorted(tables.boundaries(form), np.abs(np.nan_to_num(scaled)))
-        return np.asarray(_FP4_BY_SIZE[rank] + 8 * (_flushed(scaled) < 0))
+        return np.asarray(_FP4_BY_SIZE[rank] + 8 * (flushed(scaled) < 0))
     limit, element = np.float32(tables.largest_element(form)), tables.element_type(form)
     codes = np.clip(scaled if form.is_microscaled else scaled * limit, -limit, limit).astype(element).view(np.uint8)
     return np.where(np.isnan(scaled), 0 if form.is_microscaled else 0x80 if "fnuz" in form.fp8 else 0x7F, codes)
@@ -58,25 +58,25 @@ def _mean(scales: Array) -> Array:
     while True:
         count = max(1, -(-scales.size // MEAN_FAN_IN))
         sums = sum(_in_rows(np.where(np.isfinite(scales), scales, 0).astype(np.float64), count), np.zeros(count))
-        scales = _flushed(sums * count / max(scales.size, 1)).astype(np.float32)
+        scales = flushed(sums * count / max(scales.size, 1)).astype(np.float32)
         if count == 1:
             return scales.reshape(())
 
 
 def _read_nested(codes: Array, outer: Array, offset: Array) -> Array:
-    return _flushed(_flushed(_DYNAMIC[codes] * _flushed(outer)) + _flushed(offset))
+    return flushed(flushed(_DYNAMIC[codes] * flushed(outer)) + flushed(offset))
 
 
 def _nested(scales: Array) -> dict[str, Array]:
     offset = _mean(scales)
     blocks = np.pad(scales, (0, -scales.size % NESTED_BLOCK), constant_values=offset).reshape(-1, NESTED_BLOCK)
-    outer, least = _largest(_flushed(blocks - offset))[:, None], blocks.min(axis=1, keepdims=True)
+    outer, least = _largest(flushed(blocks - offset))[:, None], blocks.min(axis=1, keepdims=True)
 
     def nearest(values: Array, outer: Array) -> Array:
-        return _nearest(_flushed(_scaled(_flushed(values - offset), outer)), _DYNAMIC)
+        return _nearest(flushed(_scaled(flushed(values - offset), outer)), _DYNAMIC)
 
     # A block's range widens until a level falls on its least scale, if that one is off by more than its own size.
-    gap, codes = _flushed(least - offset), nearest(least, outer)
+    gap, codes = flushed(least - offset), nearest(least, outer)
     found = _read_nested(codes, outer, offset)
     wider = np.abs(gap / _DYNAMIC[np.where(gap < 0, codes + 1, codes - 1)])
     helps = ((found < 0) | (found > 2 * least)) & (wider > outer) & np.isfinite(wider)
@@ -93,7 +93,7 @@ def _nested(scales: Array) -> dict[str, Array]:
 @np.errstate(all="ignore")
 def quantize(x: Array, spec: Spec, table: Array | None = None) -> dict[str, Array]:
     form = spec.format
-    blocks = _flushed(_in_rows(x.astype(np.float32).ravel(), spec.block_size))
+    blocks = flushed(_in_rows(x.astype(np.float32).ravel(), spec.block_size))
     if form.is_microscaled:
         largest = np.abs(blocks).max(axis=1)
         headroom = np.frexp(tables.largest_element(form))[1]
@@ -129,6 +129,6 @@ def dequantize(parts: Mapping[str, Array], count: int, spec: Spec) -> Array:
     if form.is_microscaled:
         scales = np.where(scales == 0xFF, np.nan, np.ldexp(np.float32(1), scales.astype(np.int32) - 127))
     else:
-        scales = _flushed(scales)
+        scales = flushed(scales)
     levels = parts.get("table", tables.levels(form))[unpack(parts["data"], form)[:count]]
-    return _flushed(levels * scales.repeat(spec.block_size)[:count]).astype(spec.dtype.numpy)
+    return flushed(levels * scales.repeat(spec.block_size)[:count]).astype(spec.dtype.numpy)

@@ -1,4 +1,4 @@
-"""Check linear layers with 4-bit weights."""
+"""Check linear layers with quantized weights."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,32 +7,15 @@ import numpy as np
 
 from wavesmith.bundle.conventions.matrix import PackedFacts
 from wavesmith.bundle.manifest import Bundle, Kernel
-from wavesmith.codegen.expression.reference import Array
 from wavesmith.compiler import iree
 from wavesmith.ops.checking import SCALARS, Mismatch, Trial
 from wavesmith.ops.gemm.checks import small_integers
-from wavesmith.ops.quantize import spec as quantization
-from wavesmith.ops.quantize import tables
 from wavesmith.ops.quantized_linear.reference import wrong_by_definition, wrong_elements
 from wavesmith.ops.quantized_linear.spec import Spec
+from wavesmith.ops.weights.samples import sample_weights
 from wavesmith.runtime.arrays import empty_on_host
 
 _MARGIN = 16  # columns beside a result, which must not change
-_PLAIN_SCALES = {"absmax": [0.5, 1.0, 2.0, 4.0]}
-# 127 and 255 are the codes of 0 and 1.
-_NESTED_SCALES = {"absmax": [127.0, 255.0], "nested_absmax": [0.5, 1.5, 3.5], "nested_offset": [0.5]}
-
-
-def sample_weights(
-    spec: quantization.Spec, count: int, random: np.random.Generator, every_level: bool
-) -> dict[str, Array]:
-    """Scales are powers of two. Without `every_level` the levels are quarters, so that any sum is exact."""
-    parts = {name: empty_on_host(*kind) for name, kind in spec.parts(count).items()}
-    codes = np.flatnonzero(every_level | (tables.levels(spec.format) % 0.25 == 0))
-    parts["data"][...] = 16 * random.choice(codes, parts["data"].shape) + random.choice(codes, parts["data"].shape)
-    for name, values in (_NESTED_SCALES if spec.nested else _PLAIN_SCALES).items():
-        parts[name][...] = random.choice(values, parts[name].shape)
-    return parts
 
 
 def sample_inputs(
@@ -40,9 +23,11 @@ def sample_inputs(
 ) -> dict[str, Any]:
     """`shape` is x's. With `every_level`, each row of x picks out one weight."""
     x, (*rows, k) = small_integers(random, spec.x, shape), shape
+    if spec.weights.quantizes_x:  # these lose nothing in any format
+        x[...] = random.choice([-2, -1, 0, 1, 2, 4], shape)
     if every_level:
         x[...] = np.arange(k) == random.integers(k, size=(*rows, 1))
-    inputs = {"x": x, **sample_weights(spec.weights, n * k, random, every_level), "n": n}
+    inputs = {"x": x, **sample_weights(spec.weights, (n, k), random, every_level), "n": n}
     shapes = {"matrix": (*rows, n), "row": (n,), "column": (*rows, 1), "item": ()}
     for each in spec.epilogue.operands:
         inputs[each.name] = (
@@ -58,7 +43,7 @@ def sizes_for(bundle: Bundle, kernel: Kernel) -> list[tuple[int, int]]:
         fewer: dict[int, int] = {}
         for facts in (PackedFacts(**variant.guard["facts"]) for variant in bundle.on(target, kernel.variants)):
             m = min(fewer.get(facts.k_multiple, 0) + 19, facts.max_rows or 2**31)
-            sizes[m, 77 if facts.is_general else 5 * facts.k_multiple] = None
+            sizes[m, 77 + ("block_rows" in kernel.definition) if facts.is_general else 5 * facts.k_multiple] = None
             fewer[facts.k_multiple] = facts.max_rows
     return list(sizes)
 

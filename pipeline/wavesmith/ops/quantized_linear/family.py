@@ -1,23 +1,22 @@
-"""The family of linear layers with 4-bit weights. The variants for every count of rows are compiled together."""
+"""The family of linear layers with quantized weights. The variants for every count of rows are compiled together."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msgspec import structs
-
 from wavesmith.bundle.conventions.matrix import PackedFacts
 from wavesmith.bundle.manifest import Kernel
-from wavesmith.compiler.build import Assignment, Unit
+from wavesmith.compiler.build import Unit
 from wavesmith.jit.family import Family, Job
 from wavesmith.ops.quantized_linear.payload import Variant
 from wavesmith.ops.quantized_linear.schedule import GpuSchedule, Schedule, schedule_for
 from wavesmith.ops.quantized_linear.spec import ANY_K, OP, Definition, Spec
+from wavesmith.ops.thread_programs import unit_of
 from wavesmith.runtime.choice import choose
 from wavesmith.runtime.folds import Piece
 from wavesmith.schedules import Overrides
-from wavesmith.targets import Target, cpu_level
+from wavesmith.targets import Target
 
 
 class Design(NamedTuple):
@@ -46,13 +45,10 @@ class QuantizedLinear(Family[Spec, Design]):
         return spec, [self.variants(spec, target, overrides)[0 if is_regular else -1]]
 
     def write(self, spec: Spec, variants: Sequence[Design], job: Job) -> list[Unit]:
-        chip, schedule = replace(job.target, cpu_level=cpu_level(job.target)), variants[0].schedule
-        shapes = [pair for each in variants for pair in schedule.variants(spec, each.k_multiple, chip).items()]
-        written = [Variant(spec, facts, shape, chip) for facts, shape in shapes]
-        kernel = structs.replace(job.kernel, variants=tuple(each.stored for each in written))
-        unit = Unit.of(
-            kernel, [each.text() for each in written], [Assignment(each.name, job.script, each) for each in written]
-        )
+        target, schedule = job.target, variants[0].schedule
+        shapes = [pair for each in variants for pair in schedule.variants(spec, each.k_multiple, target).items()]
+        written = [Variant(spec, facts, shape, target) for facts, shape in shapes]
+        unit = unit_of(job, [each.stored for each in written], [one for each in written for one in each.programs()])
         if isinstance(schedule, GpuSchedule) and not schedule.is_chosen and len(schedule.tiles) > 1:
             # A long epilogue can leave no room for the largest tile.
             fewer = [each._replace(schedule=replace(schedule, tiles=schedule.tiles[:-1])) for each in variants]

@@ -1,4 +1,4 @@
-"""Bring 4-bit weights into the tile program: they are dequantized in registers, on their way to LDS."""
+"""Bring quantized weights into the tile program: they are dequantized in registers, on their way to LDS."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from wavesmith.codegen.tiles.lds import Image
 from wavesmith.codegen.tiles.product import CHUNK
 from wavesmith.codegen.values import Value
 from wavesmith.dtypes import DType
-from wavesmith.ops.quantized_linear.weights import RUN, WORD, Weights
+from wavesmith.ops.weights.reader import OCTET, Weights, run_of
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class DequantizingFeed:
 
     @property
     def _run(self) -> int:
-        return min(RUN, self._depth, self._per_thread & -self._per_thread)
+        return min(run_of(self.weights.scheme), self._depth, self._per_thread & -self._per_thread)
 
     @property
     def transfers(self) -> int:
@@ -42,29 +42,30 @@ class DequantizingFeed:
     def fetch(self, transfer: int, slab: Slab, stage: Value) -> list[Value]:
         """Past the end of K the row's last codes come again, and meet zeros of x."""
         weights, (row, k) = self.weights, self._place_of(transfer, self._run)
-        place = weights.row_start(row) + smaller(slab.start + k, weights.k - self._run)
-        return [*weights.load_codes(place, self._run), *weights.load_scale(place)]
+        return weights.load(weights.place(weights.line(row), smaller(slab.start + k, weights.k - self._run)), self._run)
 
     def place(self, transfer: int, fetched: list[Value], stage: Value) -> None:
-        codes, stored = fetched[: self._run // WORD], fetched[self._run // WORD :]
-        scales = [self.weights.scale(stored)] * WORD
-        values = [value for word in codes for value in self.weights.dequantize(word, scales, self.dtype)]
+        weights, per_word = self.weights, 32 // self.weights.scheme.bits
+        pairs = zip(*weights.read(fetched, self._run), strict=True)
+        values = [
+            each for word, scale in pairs for each in weights.decoder.rounded(word, [scale] * per_word, self.dtype)
+        ]
         self._store(values, stage, *self._place_of(transfer, self._run))
 
     def gather(self, slab: Slab, stage: Value) -> None:
         code, weights = self.share.code, self.weights
 
         def fill(turn: Value, _: Groups) -> None:
-            row, k = self._place_of(turn, WORD)
+            row, k = self._place_of(turn, OCTET)
 
             def dequantize() -> list[Value]:
-                word, scales = weights.loose(weights.load_loose(weights.row_start(row), slab.start + k))
-                return weights.dequantize(word, scales, self.dtype)
+                parts = weights.loose(weights.load_loose(weights.line(row), slab.start + k))
+                return [each for part in parts for each in weights.decoder.rounded(*part, self.dtype)]
 
-            zeros = [code.number(0)] * (WORD * self.dtype.size // 4)
+            zeros = [code.number(0)] * (OCTET * self.dtype.size // 4)
             self._store(code.when(slab.start + k < weights.k, dequantize, lambda: zeros), stage, row, k)
 
-        code.loop(self._per_thread // WORD, fill)
+        code.loop(self._per_thread // OCTET, fill)
 
     def _store(self, values: Sequence[Value], stage: Value, row: Value, k: Value) -> None:
         code = self.share.code

@@ -1,58 +1,57 @@
 """The kernel for few rows, whose time is that of reading the weights once.
 
-A workgroup takes a few weight rows, and its waves take turns along K. Codes go from a 16-byte load through a table to
-the matrix instruction, and a block's scale multiplies its partial sum.
+A workgroup takes a few weight rows, and its waves take turns along K. Codes go from a 16-byte load through the decoder
+to the matrix instruction, and a block's scale multiplies its partial sum.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wavesmith.codegen.emitter import Emitter, Groups, divide, divide_up, smaller, widen, words
+from wavesmith.codegen.emitter import Emitter, Groups, both, divide, divide_up, smaller, widen, words
 from wavesmith.codegen.tiles.instructions import Registers
 from wavesmith.codegen.tiles.product import CHUNK, Epilogue, Matrix
 from wavesmith.codegen.values import Value, fma, where
 from wavesmith.dtypes import F32
-from wavesmith.ops.quantized_linear.shapes import PAIRS, FewRows
-from wavesmith.ops.quantized_linear.weights import RUN, SCALING_BYTES, WORD, Table, Weights
+from wavesmith.ops.quantized_linear.shapes import PAIRS, FewRows, Site
+from wavesmith.ops.weights.decoders import Scale, Table, constant_pair, scaled_pair
+from wavesmith.ops.weights.reader import OCTET, Weights, table_bytes
 
 
 @dataclass
 class FewRowsProgram:
     code: Emitter
     shape: FewRows
+    site: Site
     weights: Weights
-    pairs: Table  # for each byte, its two levels in x's type
+    pairs: Table  # the decoder's table for x's type
     x: Matrix
-    m: Value
 
     def __post_init__(self) -> None:
         code, shape = self.code, self.shape
         self._fragment = shape.fragment
-        self._thread = code.index(f"gpu.thread_id x upper_bound {shape.threads}")
+        self._thread = code.thread(shape.threads)
         self._wave, self._lane = divide(self._thread, code.target.wave_size)
         self._row, self._group = self._fragment.place_of(self._lane)
-        # Passes over the same weights start together, so that all but one find them in the cache.
-        column, turn = divide(code.index("stream.dispatch.workgroup.id[0] : index"), divide_up(self.m, shape.rows))
-        self._first_row, self._first_column = turn * shape.rows, column * shape.columns
         self._lds = code.allocate_lds(shape.lds_bytes)
-        self.weights = self.weights.from_row(self._first_column)
 
     def write(self, epilogue: Epilogue) -> None:
         code, shape = self.code, self.shape
-        k, per_entry, chunks = self.weights.k, shape.table_copies // 4, shape.table_bytes // CHUNK
+        k, per_entry, chunks = self.site.k, shape.table_copies // 4, shape.table_bytes // CHUNK
         filler = self._thread & (chunks - 1)  # threads beyond the table's end repeat the first
         turns = range(0, chunks, shape.threads)
         entries = [self.pairs(divide(filler, per_entry)[0] + chunk // per_entry) for chunk in turns]
-        levels = self.weights.load_tables(self._thread, shape.threads)
+        levels = self.weights.load_tables(self._thread, shape.threads, shape.takes_pairs)
         first = self._fetch(self._wave * shape.step, True)
+        for tile in range(shape.row_tiles if self.x.rows else 0):
+            self.x.at(code, self._row_of(tile)[0], 0)  # looked up once
         code.keep_order()
         for chunk, entry in zip(turns, entries, strict=True):
             code.store(
                 code.vector([entry] * 4), code.advance(code.advance(self._lds, filler * CHUNK), chunk * CHUNK), CHUNK
             )
-        room = code.advance(self._lds, shape.lds_bytes - SCALING_BYTES)
-        self.weights = self.weights.in_lds(room, levels)
-        code.barrier()
+        self.weights = self.weights.in_lds(code.advance(self._lds, shape.lds_bytes - table_bytes(shape.scheme)), levels)
+        if entries or levels:
+            code.barrier()
 
         def turn(count: Value, carried: Groups) -> Groups:
             start = (count * shape.waves + self._wave) * shape.step
@@ -63,9 +62,13 @@ class FewRowsProgram:
             code.keep_order()
             loaded, sums = carried[: len(first)], carried[len(first) :]
             loads, tiles = self._fragment.loads, shape.row_tiles
+            plain_sums = self._sums_of(x)
             for i in range(shape.fragments):
-                mine = slice(i * tiles, (i + 1) * tiles)
-                sums[mine] = self._add_products(loaded[i * loads : (i + 1) * loads], x, sums[mine], start)
+                mine, own = slice(i * tiles, (i + 1) * tiles), loaded[i * loads : (i + 1) * loads]
+                if shape.is_loose:
+                    sums[mine] = self._add_loose(own, x, sums[mine])
+                else:
+                    sums[mine] = self._add_products(own, x, plain_sums, sums[mine], start)
             return [*coming, *sums]
 
         count = divide_up(k, shape.waves * shape.step).apply("arith.maxsi", 1)
@@ -79,28 +82,28 @@ class FewRowsProgram:
         weights, shape, fetched = self.weights, self.shape, []
         k = start + self._group * shape.run
         for row in range(0, shape.columns, self._fragment.abreast):
-            row_start = weights.row_start(self._row + row)
+            line = weights.line(self._row + row)
             if shape.is_loose:
-                fetched.append(
-                    [v for more in range(0, shape.run, WORD) for v in weights.load_loose(row_start, k + more)]
-                )
-                continue
-            place = row_start + smaller(k, weights.k - RUN)
-            place = place if isinstance(exists, bool) else where(exists, place, weights.first_place)
-            fetched.append([*weights.load_codes(place, RUN, shape.nontemporal), *weights.load_scale(place)])
+                fetched.append([v for more in range(0, shape.run, OCTET) for v in weights.load_loose(line, k + more)])
+            else:
+                place = weights.place(line, smaller(k, weights.k - shape.run), exists)
+                fetched.append(weights.load(place, shape.run, shape.nontemporal))
         return fetched
+
+    def _row_of(self, tile: int) -> tuple[Value, Value | bool]:
+        """The row of x in a lane's slot, and whether that slot is for the lane's segment."""
+        shape, site = self.shape, self.site
+        segment, row = divide(self._row, shape.tile_rows)
+        row += site.first_row + tile * shape.tile_rows
+        if self._fragment.is_matrix and shape.slot_segments > 1:
+            own = divide(self._group, self._fragment.groups // shape.segments)[0]
+            return row, segment.equals(own) & (row < site.end_row)
+        return smaller(row, site.end_row - 1), True
 
     def _load_x(self, tile: int, start: Value) -> Registers:
         """The words of x that go with a lane's codes. Where its slot is for another segment, they are zeros."""
-        code, shape, x, k = self.code, self.shape, self.x, self.weights.k
-        segment, row = divide(self._row, shape.tile_rows)
-        row += self._first_row + tile * shape.tile_rows
-        is_wanted: Value | bool = True
-        if self._fragment.is_matrix and shape.slot_segments > 1:
-            is_wanted = segment.equals(divide(self._group, self._fragment.groups // shape.segments)[0]) & (row < self.m)
-        else:
-            row = smaller(row, self.m - 1)
-        size = x.dtype.size
+        code, shape, x, site, size = self.code, self.shape, self.x, self.site, self.x.dtype.size
+        k, (row, is_wanted) = site.k, self._row_of(tile)
         if shape.is_loose:
             places = [start + self._group * shape.run + more for more in range(shape.run)]
             values = [
@@ -109,14 +112,15 @@ class FewRowsProgram:
             return code.elements(code.cast(code.vector(values), words(shape.run * size)))
 
         def load(first: Value, count: int) -> Registers:
-            place = (row - self._first_row) * code.number(x.row_stride, "i64").to("trunci", "i32") + smaller(
-                first, k - count
-            )
-            at = code.advance(x.at(code, self._first_row, 0), widen(place * size))
+            base, place = row, smaller(first, k - count)
+            if not x.rows:  # so that lanes share a 64-bit base
+                base = site.first_row
+                place = (row - base) * code.number(x.row_stride, "i64").to("trunci", "i32") + place
+            at = code.advance(x.at(code, base, 0), widen(place * size))
             alignment = CHUNK if code.target.needs_aligned_vectors else size
             chunks = range(0, count * size, CHUNK)
             return code.when(
-                is_wanted,
+                both(is_wanted, not shape.has_ragged_steps or first < k),
                 lambda: [
                     w for i in chunks for w in code.elements(code.load(code.advance(at, i), words(CHUNK), alignment))
                 ],
@@ -124,50 +128,84 @@ class FewRowsProgram:
             )
 
         if not shape.trades:
-            return load(start + self._group * RUN, RUN)
-        length, share = shape.step // shape.segments, RUN // shape.segments
+            return load(start + self._group * shape.run, shape.run)
+        length, share = shape.step // shape.segments, shape.run // shape.segments
         part, owner = divide(self._group, self._fragment.groups // shape.segments)
-        return [
-            word for i in range(shape.segments) for word in load(start + owner * RUN + part * share + i * length, share)
-        ]
+        first = start + owner * shape.run + part * share
+        return [word for i in range(shape.segments) for word in load(first + i * length, share)]
 
-    def _add_products(self, loaded: Groups, x: Groups, sums: Groups, start: Value) -> Groups:
+    def _add_loose(self, loaded: Groups, x: Groups, sums: Groups) -> Groups:
+        weights, fragment = self.weights, self._fragment
+        dtype, length = self.x.dtype if fragment.takes_pairs else F32, len(loaded[0]) // fragment.octets
+        parts = [
+            [word for i in range(0, len(each), length) for word in weights.loose(each[i : i + length])]
+            for each in loaded
+        ]
+        values = [[word for part in each for word in weights.decoder.rounded(*part, dtype)] for each in parts]
+        return [fragment.multiply(self.code, values, *tile) for tile in zip(x, sums, strict=True)]
+
+    def _multiply(self, levels: Sequence[Groups], x: Groups, part: int) -> Groups:
+        """The sums of one part of a step. For each load, `levels` has the registers of each of that part's words."""
+        share, per_word, partial = 4 // self.shape.parts, len(x[0]) // 4, self._zeros(1)
+        together = self._fragment.octets * self.shape.scheme.bits // 4
+        for i in range(0, share, together):
+            operands = [[register for word in each[i : i + together] for register in word] for each in levels]
+            mine = slice((part * share + i) * per_word, (part * share + i + together) * per_word)
+            pairs = zip(x, partial, strict=True)
+            partial = [self._fragment.multiply(self.code, operands, tile[mine], total) for tile, total in pairs]
+        return partial
+
+    def _sums_of(self, x: Groups) -> list[Groups]:
+        """For each part, those of x alone, with which a zero point comes off a whole sum at once."""
+        shape = self.shape
+        if not (shape.takes_pairs and self.weights.decoder.offset(self.x.dtype)):
+            return []
+        ones = [[[self.code.number(constant_pair(1, self.x.dtype))] * 4] * 4] * self._fragment.loads
+        return [self._multiply(ones, x, part) for part in range(shape.parts)]
+
+    def _add_products(self, loaded: Groups, x: Groups, plain_sums: list[Groups], sums: Groups, start: Value) -> Groups:
         """One step of one fragment of weights, by each tile of x. Segments past the end of K are left out."""
-        code, shape, weights, fragment = self.code, self.shape, self.weights, self._fragment
-        if shape.is_loose:
-            dtype, length = self.x.dtype if fragment.is_matrix else F32, len(loaded[0]) // fragment.words
-            parts = [[weights.loose(each[i : i + length]) for i in range(0, len(each), length)] for each in loaded]
-            values = [[word for part in each for word in weights.dequantize(*part, dtype)] for each in parts]
-            return [fragment.multiply(code, values, *tile) for tile in zip(x, sums, strict=True)]
-        codes, scales = [each[:4] for each in loaded], [[weights.scale(each[4:])] for each in loaded]
+        shape, share = self.shape, 4 // self.shape.parts
+        codes, scales = map(list, zip(*(self.weights.read(each, shape.run) for each in loaded), strict=True))
         if shape.trades:
-            codes = [self._trade(each) for each in codes]
-            owners = [code.number(group) for group in range(0, fragment.groups, fragment.groups // shape.segments)]
-            scales = [[self._from_group(scale, owner) for owner in owners] for (scale,) in scales]
-        share, per_word = 4 // len(scales[0]), len(x[0]) // 4
-        for part in range(len(scales[0])):
-            partial = self._zeros(1)
-            for i in range(part * share, (part + 1) * share, fragment.words):
-                levels = [[v for word in each[i : i + fragment.words] for v in self._decode(word)] for each in codes]
-                mine = slice(i * per_word, (i + fragment.words) * per_word)
+            codes = list(map(self._trade, codes))
+            owners = [word // share * self._fragment.groups // shape.segments for word in range(4)]
+            scales = [self._from_groups(each[0], owners) for each in scales]
+        for part in range(shape.parts):
+            mine = slice(part * share, (part + 1) * share)
+            levels = [
+                list(map(self._decode, *own))
+                for own in ((a[mine], b[mine]) for a, b in zip(codes, scales, strict=True))
+            ]
+            partial = self._multiply(levels, x, part)
+            own = [scales[load][part * share] for load, _ in self._fragment.sum_places(self._lane)]
+            if plain_sums:
+                offset = self.weights.decoder.offset(self.x.dtype)
                 partial = [
-                    fragment.multiply(code, levels, tile[mine], total) for tile, total in zip(x, partial, strict=True)
+                    [fma(plain, -offset - scale.zero, new) for new, plain, scale in zip(*tile, own, strict=True)]
+                    for tile in zip(partial, plain_sums[part], strict=True)
                 ]
-            factors = [scales[load][part] for load, _ in fragment.sum_places(self._lane)]
-            exists = start + (part * shape.step // shape.segments if shape.trades else self._group * RUN) < weights.k
+            place = self._group * shape.run if shape.slot_segments > 1 else part * shape.step // shape.parts
+            exists, factors = start + place < self.site.k, [1.0 if shape.scales_first else each.factor for each in own]
             sums = [
                 [where(exists, fma(new, factor, old), old) for new, old, factor in zip(*tile, factors, strict=True)]
                 for tile in zip(partial, sums, strict=True)
             ]
         return sums
 
-    def _decode(self, word: Value) -> Registers:
+    def _decode(self, word: Value, scale: Scale) -> Registers:
+        code, decoder, dtype, is_scaled = self.code, self.weights.decoder, self.x.dtype, self.shape.scales_first
+        if not self.shape.takes_pairs:
+            scale = scale if is_scaled else scale._replace(factor=scale.factor.like(1.0))
+            return decoder.rounded(word, [scale] * (32 // self.shape.scheme.bits), F32)
+        pairs = decoder.pairs(word, scale, dtype, self._look_up)
+        return [scaled_pair(code, pair, scale.factor, dtype) for pair in pairs] if is_scaled else pairs
+
+    def _look_up(self, word: Value, bit: int) -> Value:
         """The table has a copy for each bank, so lanes never collide."""
-        if not self._fragment.is_matrix:
-            return [level.reinterpret() for level in self.weights.decode(word)]
         code, copies = self.code, self.shape.table_copies
-        places = [(word.apply("arith.shrui", shift) & (PAIRS - 1)) * (4 * copies) for shift in range(0, 32, 8)]
-        return [code.load(code.advance(self._lds, at | (self._lane & (copies - 1)) * 4), "i32", 4) for at in places]
+        place = (word.apply("arith.shrui", bit) & (PAIRS - 1)) * (4 * copies)
+        return code.load(code.advance(self._lds, place | (self._lane & (copies - 1)) * 4), "i32", 4)
 
     def _trade(self, codes: Sequence[Value]) -> Registers:
         """Groups swap words, until the same word of every lane comes from one segment."""
@@ -180,16 +218,20 @@ class FewRowsProgram:
         return codes
 
     def _from_group(self, value: Value, group: Value) -> Value:
-        code = self.code
-        lane, width = self._fragment.lane_in(self._lane, group), code.number(code.target.wave_size)
-        name = f"%shuffled_{len(code.lines)}"
-        code.effect(f"{name}:2 = gpu.shuffle idx {value.name}, {lane.name}, {width.name} : {value.type}")
-        return Value(code, f"{name}#0", value.type)
+        return self.code.from_lane(value, "idx", self._fragment.lane_in(self._lane, group))
+
+    def _from_groups(self, scale: Scale, groups: Sequence[int]) -> list[Scale]:
+        def of(group: Value) -> Scale:
+            zero = self._from_group(scale.zero, group) if scale.zero and self.shape.scheme.zeros else scale.zero
+            return Scale(self._from_group(scale.factor, group), zero)
+
+        found = {group: of(self.code.number(group)) for group in dict.fromkeys(groups)}
+        return [found[group] for group in groups]
 
     def _finish(self, sums: Groups, epilogue: Epilogue) -> None:
         """The waves' and segments' sums meet in LDS, where the table was."""
-        code, shape, fragment = self.code, self.shape, self._fragment
-        results = shape.rows * shape.columns
+        code, shape, fragment, site = self.code, self.shape, self._fragment, self.site
+        results, count = shape.rows * shape.columns, shape.waves * shape.slot_segments
         code.barrier()
         for number, values in enumerate(sums):
             across, tile = divmod(number, shape.row_tiles)
@@ -201,20 +243,26 @@ class FewRowsProgram:
         code.barrier()
 
         def store(turn: Value, _: Groups) -> None:
-            place = turn * shape.threads + self._thread
+            place = (turn * shape.threads + self._thread) * epilogue.span
             down, across = divide(place, shape.columns)
-            row, column, first = self._first_row + down, self._first_column + across, code.advance(self._lds, place * 4)
+            row, column, first = site.first_row + down, site.first_column + across, code.advance(self._lds, place * 4)
 
-            def add_up() -> None:
-                count = shape.waves * shape.slot_segments
-                total, *rest = (code.load(code.advance(first, i * results * 4), "f32", 4) for i in range(count))
-                store_result(code, epilogue, sum(rest, total), row, column)
+            def added_up(more: int) -> Value:
+                total, *rest = (
+                    code.load(code.advance(first, (i * results + more) * 4), "f32", 4) for i in range(count)
+                )
+                return sum(rest, total)
 
-            code.when((place < results) & (row < self.m) & (column < self.weights.n), add_up)
+            code.when(
+                (place < results) & (row < site.end_row) & (column < site.n),
+                lambda: store_result(code, epilogue, list(map(added_up, range(epilogue.span))), row, column),
+            )
 
-        code.loop(-(-results // shape.threads), store)
+        code.loop(-(-results // epilogue.span // shape.threads), store)
 
 
-def store_result(code: Emitter, epilogue: Epilogue, total: Value, row: Value, column: Value) -> None:
+def store_result(code: Emitter, epilogue: Epilogue, sums: Sequence[Value], row: Value, column: Value) -> None:
+    total = epilogue.merge(sums, row, column) if epilogue.merge else sums[0]
+    column = divide(column, epilogue.span)[0]
     operands = [code.load(each.at(code, row, column), each.storage, each.dtype.size) for each in epilogue.operands]
     code.store(epilogue.apply(total, operands), epilogue.out.at(code, row, column), epilogue.out.dtype.size)

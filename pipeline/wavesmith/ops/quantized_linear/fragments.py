@@ -12,7 +12,7 @@ from wavesmith.codegen.expression.conversions import from_storage, storage_type
 from wavesmith.codegen.tiles.instructions import Mfma, Registers, Wmma
 from wavesmith.codegen.tiles.product import Factor, Product
 from wavesmith.codegen.values import Value, fma
-from wavesmith.dtypes import F32, DType
+from wavesmith.dtypes import BF16, F16, F32, DType
 from wavesmith.targets import Target
 
 
@@ -26,9 +26,10 @@ class Fragment:
     slots: int = 4
     abreast: int = 8  # lanes in a group, and so weight rows in one load
     loads: int = 1
-    words: int = 1  # of codes that a lane gives one multiply
+    octets: int = 1  # of weights that a lane gives one multiply
     sums: int = 1
     is_matrix: bool = False
+    takes_pairs: bool = False  # of 16-bit weights, where multiply-adds take f32
 
     @property
     def columns(self) -> int:
@@ -51,6 +52,15 @@ class Fragment:
         (total,), kind = sums, vector_of(len(x) * 4 // self.dtype.size, storage_type(self.dtype))
         for weight, stored in zip(weights[0], code.elements(code.cast(code.vector(x), kind)), strict=True):
             total = fma(weight.reinterpret(), from_storage(stored, self.dtype), total)
+        return [total]
+
+
+class _Dots(Fragment):
+    def multiply(self, code: Emitter, weights: Sequence[Registers], x: Registers, sums: Registers) -> Registers:
+        (total,), name = sums, "amdgcn.fdot2" + ".f32.bf16" * (self.dtype is BF16)
+        for pair in zip(weights[0], x, strict=True):
+            operands = [code.cast(each, vector_of(2, self.dtype.mlir)) for each in pair]
+            total = code.intrinsic(name, [*operands, total, code.number(0, "i1")], "f32")
         return [total]
 
 
@@ -86,11 +96,19 @@ class _AmdMatrix(Fragment):
         return code.elements(instruction.multiply(code, a, b, [code.vector(sums)])[0])
 
 
+def dots_for(target: Target, dtype: DType) -> Fragment | None:
+    """RDNA's dot products of pairs. For one row they beat WMMA, which runs on the same unit."""
+    has_them = target.major > 9 and (dtype is F16 or (dtype is BF16 and target.major > 10))
+    return _Dots(target, dtype, abreast=target.wave_size // 4, takes_pairs=True) if has_them else None
+
+
 def fragment_for(target: Target, dtype: DType) -> Fragment:
     if dtype is F32 or (target.generation and not target.matrix):
-        return Fragment(target, dtype, abreast=target.wave_size // 4)
+        return dots_for(target, dtype) or Fragment(target, dtype, abreast=target.wave_size // 4)
     if not target.generation:
-        return _MmaSync(target, dtype, slots=8, loads=2, sums=4, is_matrix=True)
+        return _MmaSync(target, dtype, slots=8, loads=2, sums=4, is_matrix=True, takes_pairs=True)
     groups = {9: 4, 11: 1, 12: 2}[target.major]
     sums = 256 // target.wave_size
-    return _AmdMatrix(target, dtype, groups, 16, 16, words=2 if groups == 1 else 1, sums=sums, is_matrix=True)
+    return _AmdMatrix(
+        target, dtype, groups, 16, 16, octets=2 if groups == 1 else 1, sums=sums, is_matrix=True, takes_pairs=True
+    )

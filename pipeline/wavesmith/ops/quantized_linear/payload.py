@@ -1,51 +1,32 @@
-"""Fill mlir/quantized_linear/ in for one variant, and say what its machine code must show."""
+"""One variant of a linear layer: its formulas, its product, and any pass over x that must come first."""
 
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NoReturn
 
-import numpy as np
-from numpy.typing import NDArray
+from msgspec import structs
 
 from wavesmith.bundle import manifest
+from wavesmith.bundle.conventions import arrays_of
 from wavesmith.bundle.conventions.matrix import PackedFacts
-from wavesmith.codegen.emitter import GLOBAL, Emitter, divide_up, widen
-from wavesmith.codegen.interface import Binding, words_of
-from wavesmith.codegen.templates import render
-from wavesmith.codegen.tiles.product import CHUNK, Epilogue, Matrix
-from wavesmith.codegen.tiles.promises import loop_promises
-from wavesmith.codegen.tiles.tile_program import TileProgram, ask_for_workgroups, batch_number
-from wavesmith.codegen.values import Value
-from wavesmith.compiler.build import Spills
-from wavesmith.isa.summary import CodeSummary
+from wavesmith.bundle.formula import Formula, formula
+from wavesmith.bundle.manifest import FunctionCall, Word
+from wavesmith.codegen.emitter import divide, divide_up, widen
+from wavesmith.codegen.tiles.product import Epilogue, Matrix
+from wavesmith.codegen.tiles.tile_program import ask_for_workgroups, batch_number, tile_of_workgroup
+from wavesmith.dtypes import I32
 from wavesmith.ops.gemm.payload import apply_epilogue, scalar_words
-from wavesmith.ops.quantize import tables
-from wavesmith.ops.quantize.spec import FORMATS
-from wavesmith.ops.quantized_linear.cpu import CpuProgram
-from wavesmith.ops.quantized_linear.feed import DequantizingFeed
-from wavesmith.ops.quantized_linear.few_rows import FewRowsProgram
-from wavesmith.ops.quantized_linear.shapes import CpuTask, FewRows, Numbers, Shape, Tiles
+from wavesmith.ops.quantized_linear.products import describe, write_product
+from wavesmith.ops.quantized_linear.quantized_x import scheme_of_x, write_narrow_product
+from wavesmith.ops.quantized_linear.reordering import reorder_octet
+from wavesmith.ops.quantized_linear.shapes import Shape, Site, Tiles
 from wavesmith.ops.quantized_linear.spec import Spec
-from wavesmith.ops.quantized_linear.weights import SCALING_BYTES, Table, Weights
+from wavesmith.ops.thread_programs import MAX_THREADS, Scratch, ThreadProgram, call_of, strides_of
+from wavesmith.ops.weights.octets import Octets
+from wavesmith.ops.weights.quantizer import Quantizer
+from wavesmith.ops.weights.reader import OCTET, Weights
 from wavesmith.targets import Target
 
-
-@dataclass(frozen=True)
-class _Array(Binding):
-    strides: tuple[int | None, ...] = ()  # of batch, row and column; None is passed at the call
-
-    def start(self, code: Emitter) -> Value:
-        memory = code.pointer_to(Value(code, f"%{self.name}_memory", self.memory), GLOBAL)
-        return code.advance(memory, Value(code, f"%{self.name}_offset", "i64") * self.dtype.size)
-
-    def matrix(self, code: Emitter) -> Matrix:
-        batch, row, column = (
-            Value(code, f"%{self.name}_stride{axis}", "i64") if known is None else known
-            for axis, known in enumerate(self.strides)
-        )
-        number = widen(batch_number(code))
-        return Matrix(code.advance(self.start(code), number * batch * self.dtype.size), self.dtype, row, column)
+_PASS_THREADS = 256
 
 
 @dataclass(frozen=True)
@@ -60,98 +41,86 @@ class Variant:
         return "general_" * self.facts.is_general + self.shape.name
 
     @property
-    def _arrays(self) -> list[_Array]:
-        spec, strides = self.spec, self.facts.views(self.target).strides
-        parts = [_Array(name, dtype) for name, (dtype, _) in spec.weights.parts(0).items()]
-        operands = [
-            _Array(f"in{i}", each.dtype, strides(each.spread or "item")) for i, each in enumerate(spec.epilogue.arrays)
-        ]
-        return [_Array("x", spec.x, strides("a")), *parts, *operands, _Array("out", spec.out, strides("matrix"))]
+    def _quantizes_x(self) -> bool:
+        return isinstance(self.shape, Tiles) and self.shape.is_narrow
 
     @cached_property
     def stored(self) -> manifest.Variant:
-        kernel = self.spec.signature
-        return self.facts.variant(self.name, kernel, self.spec.passed.arguments(kernel), self.target)
+        kernel, scheme = self.spec.signature, self.spec.weights
+        plain = self.facts.variant(self.name, kernel, self.spec.passed.arguments(kernel), self.target)
+        if not (scheme.order or self._quantizes_x):
+            return plain
+        (product,), arrays = plain.calls, {each.name: each for each in arrays_of(kernel.parameters)}
+        x, scratch = arrays["x"], Scratch(len(kernel.parameters))
+        sizes = {name: x.formula("size(x, axis)", axis=axis) for axis, name in enumerate(("batches", "m", "k"))}
+        count, dropped = formula("batches * m * k", **sizes), ["x", "order", "order_offset"]
+        words: dict[str, Formula]
+        if scheme.order:
+            copy = scratch.take(formula("count * size", count=count, size=x.dtype.size))
+            words = {"x_offset": copy, "x_stride0": formula("m * k", **sizes), "x_stride1": sizes["k"], "x_stride2": 1}
+            name, read, own = (
+                "general_" * self.facts.is_general + "reorder_x",
+                [x, arrays["order"]],
+                {"copy_offset": copy},
+            )
+        else:
+            data = scratch.take(formula("count * bits // 8", count=count, bits=scheme.bits))
+            scales = scratch.take(formula("4 * count // block", count=count, block=scheme.block_size or sizes["k"]))
+            words = {"x_data_offset": data, "x_absmax_offset": scales}
+            name, read, own = "quantize_x", [x], {"data_offset": data, "absmax_offset": scales}
+        first = call_of(name, [*read, scratch.memory], **sizes, **own, **strides_of(x, (-3, -2, -1)))
+        kept = {key: each for key, each in product.arguments.items() if key not in dropped}
+        arguments = {"scratch": scratch.memory, **kept, **{key: Word("i64", each) for key, each in words.items()}}
+        fits = formula("m * max(k, threads) < most", **sizes, threads=_PASS_THREADS, most=MAX_THREADS)
+        calls = structs.replace(first, times=formula("k > 0", **sizes)), FunctionCall(product.function, arguments)
+        return structs.replace(plain, calls=calls, scratch=scratch.size, requires=(*plain.requires, fits))
 
-    def text(self) -> str:
-        return self._written[0]
+    def programs(self) -> list[ThreadProgram]:
+        *first, product = self.stored.calls
+        return [*map(self._pass_over_x, first), self._product(product)]
 
-    @cached_property
-    def _written(self) -> tuple[str, Emitter]:
-        spec, code, arrays = self.spec, Emitter(target=self.target), self._arrays
-        constants: dict[str, NDArray[Any]] = {}
+    def _pass_over_x(self, call: FunctionCall) -> ThreadProgram:
+        program, is_regular = (
+            ThreadProgram(call, self.target, _PASS_THREADS, workload=("m", "k", "batches")),
+            not self.facts.is_general,
+        )
+        code, dtype, (m, k, batches) = program.code, self.spec.x, program.words("m k batches")
+        x = program.matrix("x", dtype, (None, None, 1 if is_regular else None))
+        if isinstance(self.shape, Tiles) and self._quantizes_x:
+            scheme, element = scheme_of_x(self.spec.weights), self.shape.tiling.product.a.dtype
+            Quantizer(program, scheme, Octets(code, x, k, True), m, batches, batch_number(code), element).write()
+        else:
+            order = Octets(code, Matrix(program.start("order"), I32, 0, 1), k, False)
+            copy = Octets(code, program.matrix("copy", dtype, (widen(m) * widen(k), k, 1)), k, is_regular)
+            program.for_each_run(m, k, OCTET, lambda *place: reorder_octet(code, x, order, copy, *place), batches)
+        return program
 
-        def table(name: str, entries: NDArray[Any], kind: str = "f32") -> Table:
-            symbol, memory = f"{self.name}_{name}", f"memref<{len(entries)}xi32>"
+    def _product(self, call: FunctionCall) -> ThreadProgram:
+        spec, shape, strides = self.spec, self.shape, self.facts.views(self.target).strides
+        program = ThreadProgram(call, self.target, shape.threads, workload=("m", "n", "batches"))
+        code, (m, n, k, batches) = program.code, program.words("m n k batches")
+        describe(program, shape)
+        rows, columns = divide_up(m, shape.rows), divide_up(n, shape.columns)
+        if isinstance(shape, Tiles):
+            ask_for_workgroups(code, rows * columns, batches)
+            down, across = tile_of_workgroup(code, rows, columns, shape.tiling.schedule.group_m)
+        else:  # passes over the same weights start together, so that all but one find them in the cache
+            across, down = divide(program.workgroup_of(rows * columns, batches), rows)
+        site = Site(down * shape.rows, m, across * shape.columns, n, k)
 
-            def look_up(number: Value) -> Value:
-                constants[symbol] = entries.view(np.int32)
-                start = code.pointer_to(code.emit(f"memref.get_global @{symbol} : {memory}", memory), GLOBAL)
-                return code.load(code.advance(start, widen(number * 4)), kind, 4)
-
-            return look_up
-
-        m, n, k, batches = (Value(code, f"%{name}", "i32") for name in ("m", "n", "k", "batches"))
-        x, *operands, out = (array.matrix(code) for array in arrays if array.strides)
-        data, absmax, *nested = (array.start(code) for array in arrays if not array.strides)
-        outer, offset = (nested[0], code.load(nested[1], "f32", 4)) if nested else (None, None)
-        levels = tables.levels(spec.weights.format)
-        lookups = table("levels", levels), table("nested_levels", tables.levels(FORMATS["int8"]))
-        weights = Weights(code, spec.weights.block_size, n, k, data, absmax, outer, offset, *lookups)
-        scalars = [Value(code, f"%{name}", kind) for name, kind in scalar_words(spec.passed)]
+        operands = [
+            program.matrix(f"in{i}", each.dtype, strides(each.spread or "item"))
+            for i, each in enumerate(spec.epilogue.arrays)
+        ]
+        scalars = [program.word(name) for name, _ in scalar_words(spec.passed)]
         epilogue = Epilogue(
             operands,
-            out,
+            program.matrix("out", spec.out, strides("matrix")),
             lambda total, stored: apply_epilogue(spec.epilogue, spec.result, self.target, total, stored, scalars),
         )
-        if not isinstance(self.shape, Tiles):
-            ask_for_workgroups(code, divide_up(m, self.shape.rows) * divide_up(n, self.shape.columns), batches)
-        if isinstance(self.shape, CpuTask):
-            CpuProgram(code, self.shape, weights, levels, x, m).write(epilogue)
-        elif isinstance(self.shape, FewRows):
-            pairs = np.stack([levels.repeat(len(levels)), np.tile(levels, len(levels))], axis=1).astype(spec.x.numpy)
-            FewRowsProgram(code, self.shape, weights, table("pairs", pairs, "i32"), x, m).write(epilogue)
+        weights = Weights.of(program, spec.weights, n, k)
+        if isinstance(shape, Tiles) and self._quantizes_x:
+            write_narrow_product(program, shape, site, weights, epilogue)
         else:
-            _write_tiles(TileProgram(code, self.shape.tiling, m, n, k, batches), weights, x, epilogue)
-        return render(
-            "quantized_linear/kernel.mlir",
-            name=self.name,
-            arrays=arrays,
-            words=[
-                (name + "_word" * (name in ("%m", "%n", "%batches")), kind)
-                for name, kind in words_of(self.stored.calls[0])
-            ],
-            tables={symbol: entries.ravel().tolist() for symbol, entries in constants.items()},
-            lines=code.lines,
-        ), code
-
-    def numbers(self) -> Numbers:
-        return self.shape.numbers()
-
-    def script_parameters(self, target: Target) -> dict[str, str]:
-        return {"THREADS": str(self.shape.threads), "RESIDENT": str(self.shape.resident)}
-
-    def broken_promises(self, code: CodeSummary, target: Target, parameters: Collection[str]) -> Iterator[str]:
-        if code.threads not in (None, self.shape.threads):
-            yield f"a workgroup has {code.threads} threads, not {self.shape.threads}"
-        if code.wave_size not in (None, target.wave_size):
-            yield f"a wave has {code.wave_size} lanes, not {target.wave_size}"
-        if not self.facts.is_general and not any(load.width >= CHUNK for load in code.loads):
-            yield f"it has no {CHUNK}-byte load"
-        is_streamed = isinstance(self.shape, FewRows) and self.shape.nontemporal
-        if target.driver == "hip" and is_streamed and not any(load.nontemporal for load in code.loads):
-            yield "its loads are not nontemporal"
-        if isinstance(self.shape, Tiles):
-            yield from loop_promises(code, self.shape.tiling, self._written[1])
-
-    def lighter(self) -> NoReturn:
-        raise Spills(self.name, "fragments, few_rows or waves" if isinstance(self.shape, FewRows) else "")
-
-
-def _write_tiles(program: TileProgram, weights: Weights, x: Matrix, epilogue: Epilogue) -> None:
-    code, share = program.code, program.share_of(x, is_b=True)
-    entries = weights.load_tables(program.thread, share.threads)
-    weights = weights.from_row(share.first).in_lds(code.allocate_lds(SCALING_BYTES), entries)
-    code.barrier()
-    feed = DequantizingFeed(share, weights, program.tiling.images[1], x.dtype)
-    program.write_from([program.feed(x, is_b=False), feed], epilogue)
+            write_product(program, shape, site, weights, program.matrix("x", spec.x, strides("a")), epilogue)
+        return program

@@ -1,6 +1,8 @@
-"""The numbers of a 4-bit linear layer's schedule, and the kernels that they make for each count of rows."""
+"""The numbers of a quantized linear layer's schedule, and the kernels that they make for each count of rows."""
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from wavesmith.bundle.conventions.matrix import PackedFacts
@@ -8,18 +10,20 @@ from wavesmith.codegen.tiles.instructions import instructions_for
 from wavesmith.codegen.tiles.product import Factor, Product
 from wavesmith.codegen.tiles.schedule import Schedule as TileSchedule
 from wavesmith.codegen.tiles.tiling import Tiling
-from wavesmith.dtypes import F32
+from wavesmith.dtypes import DTYPES, F32, U8, DType
 from wavesmith.errors import SpecError
-from wavesmith.ops.quantized_linear.fragments import fragment_for
+from wavesmith.ops.quantized_linear.fragments import dots_for, fragment_for
 from wavesmith.ops.quantized_linear.shapes import CpuTask, FewRows, Shape, Tiles
-from wavesmith.ops.quantized_linear.spec import ANY_K, MAX_K, OP, Spec
-from wavesmith.ops.quantized_linear.weights import RUN, WORD
+from wavesmith.ops.quantized_linear.spec import ANY_K, OP, Spec
+from wavesmith.ops.weights.reader import OCTET
+from wavesmith.ops.weights.schemes import MAX_K, Scheme
 from wavesmith.schedules import Overrides, numbers_for
 from wavesmith.schedules.records import Values
 from wavesmith.targets import Target
 
 _FMA_ROWS = 4  # more would not fit a lane's registers
 _WIDEST_TILE = 256  # with MAX_K, a workgroup's weights can be counted in 32 bits
+_NARROW_K = 128  # the multiple of K that a product of codes takes
 _CPU_STACK = 31 * 1024  # IREE allows a dispatch 32 KiB
 _TILE_KEYS = ("from", "tile_m", "tile_n", "tile_k", "waves_m", "waves_n", "stages")
 
@@ -45,6 +49,11 @@ class CpuSchedule:
     register_columns: int
 
     def variants(self, spec: Spec, k_multiple: int, target: Target) -> dict[PackedFacts, Shape]:
+        one_row, task = self.tasks(spec.weights, k_multiple, target)
+        return {PackedFacts(k_multiple, 1): one_row, PackedFacts(k_multiple): task}
+
+    def tasks(self, scheme: Scheme | None, k_multiple: int, target: Target) -> tuple[CpuTask, CpuTask]:
+        """For one row, and for more."""
         powers = {
             "task_columns": (self.register_columns, _WIDEST_TILE),
             "task_depth": (64, 4096),
@@ -53,7 +62,8 @@ class CpuSchedule:
         _check_ranges(self, target, {"register_rows": (2, 8), "task_rows": (2, 4096)} | powers, tuple(powers))
         if self.task_rows % self.register_rows:
             raise SpecError(f"task_rows = {self.task_rows} must be a multiple of register_rows = {self.register_rows}")
-        segment = WORD if k_multiple == ANY_K else min(k_multiple, spec.weights.block_size, 64)
+        block = scheme.block_size if scheme else 0
+        segment = OCTET if k_multiple <= OCTET else max(32, math.gcd(k_multiple, block, 64))
         task = CpuTask(
             self.task_rows, self.task_columns, self.task_depth, self.register_rows, self.register_columns, segment
         )
@@ -62,14 +72,13 @@ class CpuSchedule:
         one_row = replace(task, rows=1, register_rows=1)
         if one_row.is_direct:  # it reads each weight row straight through
             one_row = replace(one_row, depth=MAX_K, register_columns=1)
-        return {PackedFacts(k_multiple, 1): one_row, PackedFacts(k_multiple): task}
+        return one_row, task
 
 
 @dataclass(frozen=True)
 class GpuSchedule:
     """docs/quantized-linear.md describes each."""
 
-    few_rows: int
     fragments: int
     waves: int
     waves_per_cu: int
@@ -78,10 +87,11 @@ class GpuSchedule:
     direct_to_lds: bool
     order: str
     tiles: list[dict[str, int]]
+    few_rows: int = 16
+    narrow_tiles: list[dict[str, int]] = field(default_factory=list)
     is_chosen: bool = False  # whether the user set the tiles
 
-    def variants(self, spec: Spec, k_multiple: int, target: Target) -> dict[PackedFacts, Shape]:
-        """In the order that a call tries them."""
+    def check(self, target: Target) -> None:
         powers = {
             "few_rows": (16, 32),
             "fragments": (1, 4),
@@ -89,56 +99,75 @@ class GpuSchedule:
             "table_copies": (4, 64),
         }
         _check_ranges(self, target, powers | {"waves_per_cu": (1, 64)}, tuple(powers))
-        _check_tiles(self.tiles)
-        *fewer, most = self._few_rows(spec, k_multiple, target)
+        _check_tiles([*(self.tiles or [{}]), *self.narrow_tiles])
+
+    def variants(self, spec: Spec, k_multiple: int, target: Target) -> dict[PackedFacts, Shape]:
+        """In the order that a call tries them."""
+        self.check(target)
+        *fewer, most = self.few_row_shapes(spec.weights, spec.x, spec.n, k_multiple, target)
+        narrow = self._narrow_product(spec, k_multiple, target)
         # The general variants make do with the first tile.
-        tiles = self.tiles[:1] if k_multiple == ANY_K else self.tiles
-        shapes: list[FewRows | Tiles] = [most, *(self._tiles(tile, spec, k_multiple, target) for tile in tiles)]
-        for shape in shapes:
-            if [each.name for each in shapes].count(shape.name) > 1:
-                raise SpecError(f"two entries of tiles come to {shape.name} for {spec.x}")
-            if shape.lds_bytes > target.lds_bytes:
-                raise SpecError(
-                    f"{shape.name} needs {shape.lds_bytes} bytes of LDS, and {target.name} has {target.lds_bytes}"
-                )
+        tiles = self.narrow_tiles if narrow else self.tiles[:1] if k_multiple == ANY_K else self.tiles
+        product, scheme = (narrow, None) if narrow else (product_of(spec.x, k_multiple), spec.weights)
+        shapes: list[FewRows | Tiles] = [most, *(self.tile_shape(tile, product, scheme, target) for tile in tiles)]
+        while spec.x is F32 and shapes[-1].name == shapes[-2].name:  # its smaller forms of two tiles may be alike
+            tiles, shapes = tiles[:-1], shapes[:-1]
+        check_shapes(shapes, target)
         # Passes take time in proportion to the results, and a tile the same time until it fills the chip.
         limits = [max(most.rows, tiles[0]["from"] * most.rows // self.few_rows // spec.n)]
-        for tile in tiles[1:]:
-            limits.append(max(limits[-1] + 1, tile["from"] // spec.n))
+        for tile, before in zip(tiles[1:], shapes[1:], strict=False):
+            limits.append(max(limits[-1] + 1, tile["from"] // spec.n, before.rows))
         pairs = [*((each.rows, each) for each in fewer), *zip([*limits, 0], shapes, strict=True)]
         return {PackedFacts(k_multiple, limit): shape for limit, shape in pairs}
 
-    def _few_rows(self, spec: Spec, k_multiple: int, target: Target) -> list[FewRows]:
-        fragment, is_loose = fragment_for(target, spec.x), k_multiple == ANY_K
+    def _narrow_product(self, spec: Spec, k_multiple: int, target: Target) -> Product | None:
+        """If the checkpoint quantizes x too, and the chip can multiply the codes of both."""
+        scheme, mx = spec.weights, spec.weights.format * spec.weights.form.is_microscaled
+        if not (scheme.quantizes_x and self.narrow_tiles and k_multiple == _NARROW_K and spec.x is not F32):
+            return None
+        has_one_scale = all(
+            scheme.block_size == tile["tile_k"] and scheme.block_rows % tile["tile_n"] == 0
+            for tile in self.narrow_tiles
+        )
+        if not (target.has_mx if mx else target.fp8 and (has_one_scale or not scheme.block_size)):
+            return None
+        factor = Factor(U8 if mx == "mxfp4" else DTYPES["f8e4m3fn" + "uz" * (target.fp8 == "fnuz")], along_k=True)
+        return Product(factor, factor, _NARROW_K * scheme.bits // 8, mx=mx)
+
+    def few_row_shapes(self, scheme: Scheme, x: DType, n: int, k_multiple: int, target: Target) -> list[FewRows]:
+        """`n` is about how many columns there are to share out."""
+        fragment, is_loose = fragment_for(target, x), k_multiple == ANY_K
         # Fewer columns for each workgroup where that fills the CUs, and then as many waves as run at once.
         fragments = 1 if is_loose else self.fragments
-        while fragments > 1 and 8 * spec.n < 7 * target.compute_units * fragments * fragment.columns:
+        while fragments > 1 and 8 * n < 7 * target.compute_units * fragments * fragment.columns:
             fragments //= 2
-        room = target.compute_units * self.waves_per_cu * fragments * fragment.columns // spec.n
+        room = target.compute_units * self.waves_per_cu * fragments * fragment.columns // n
         most = self.waves if fragment.is_matrix else min(self.waves, 8)
         waves = min(most, 1 << max(4, room).bit_length() - 1)
         nontemporal = self.nontemporal_loads and not is_loose
         resident = max(1, self.waves_per_cu // waves) if fragment.is_matrix else 1
-        shape = FewRows(
-            fragment, 1, fragments, waves, k_multiple, spec.weights.block_size, self.table_copies, nontemporal, resident
-        )
+        shape = FewRows(fragment, 1, fragments, waves, k_multiple, scheme, self.table_copies, nontemporal, resident)
         if not fragment.is_matrix:
             return [replace(shape, rows=rows) for rows in (1, _FMA_ROWS)[is_loose:]]
         counts = [shape.tile_rows] if is_loose else sorted({shape.tile_rows, fragment.slots, self.few_rows})
-        return [replace(shape, rows=rows) for rows in counts]
+        dots = None if is_loose else dots_for(target, x)
+        first = (
+            [replace(shape, fragment=dots, fragments=2 * fragments, waves=min(waves, 8), resident=1)] if dots else []
+        )
+        return first + [replace(shape, rows=rows) for rows in counts]
 
-    def _tiles(self, tile: dict[str, int], spec: Spec, k_multiple: int, target: Target) -> Tiles:
-        factor = Factor(spec.x, along_k=True)
-        product = Product(factor, factor, k_multiple, is_regular=k_multiple != ANY_K)
+    def tile_shape(self, tile: Mapping[str, int], product: Product, scheme: Scheme | None, target: Target) -> Tiles:
         instruction = next(iter(instructions_for(product, target)))
         m, n, k, waves_m, waves_n, stages = (tile[key] for key in _TILE_KEYS[1:])
-        if spec.x is F32:  # its operands take more LDS and registers, and more again with no matrix instruction
-            m, n, k = min(m, 128), min(n, 64 if instruction == "fma" else 128), max(k // 2, min(k, RUN))
+        if (
+            product.a.dtype is F32
+        ):  # its operands take more LDS and registers, and more again with no matrix instruction
+            m, n, k = min(m, 128), min(n, 64 if instruction == "fma" else 128), max(k // 2, min(k, 32))
         schedule = TileSchedule(
             instruction,
             m,
             n,
-            k,
+            k * product.values_per_element,
             waves_m,
             waves_n,
             stages,
@@ -149,16 +178,31 @@ class GpuSchedule:
             order=self.order,
             split_k=1,
         )
-        tiles = Tiles(Tiling(schedule, product, target))
-        if n > _WIDEST_TILE:
-            raise SpecError(f"with 4-bit weights tile_n can be at most {_WIDEST_TILE}, not {n}")
-        if n * k % (WORD * tiles.threads):
+        tiles = Tiles(Tiling(schedule, product, target), scheme)
+        if scheme and n > _WIDEST_TILE:
+            raise SpecError(f"with quantized weights tile_n can be at most {_WIDEST_TILE}, not {n}")
+        if scheme and n * k % (OCTET * tiles.threads):
             raise SpecError(f"a tile's {n}x{k} weights do not divide among {tiles.threads} threads in eights")
         return tiles
 
 
+def product_of(x: DType, k_multiple: int) -> Product:
+    factor = Factor(x, along_k=True)
+    return Product(factor, factor, k_multiple, is_regular=k_multiple != ANY_K)
+
+
+def check_shapes(shapes: Sequence[FewRows | Tiles], target: Target) -> None:
+    for shape in shapes:
+        if [each.name for each in shapes].count(shape.name) > 1:
+            raise SpecError(f"two entries of tiles come to {shape.name}")
+        if shape.lds_bytes > target.lds_bytes:
+            raise SpecError(
+                f"{shape.name} needs {shape.lds_bytes} bytes of LDS, and {target.name} has {target.lds_bytes}"
+            )
+
+
 def _check_tiles(tiles: Any) -> None:
-    for tile in tiles or [{}]:
+    for tile in tiles:
         if (
             not isinstance(tile, dict)
             or {*tile} != {*_TILE_KEYS}
@@ -170,6 +214,6 @@ def _check_tiles(tiles: Any) -> None:
 Schedule = CpuSchedule | GpuSchedule
 
 
-def schedule_for(target: Target, overrides: Overrides, record_key: Values | None = None) -> Schedule:
-    numbers, chosen = numbers_for(OP, target, overrides, record_key)
+def schedule_for(target: Target, overrides: Overrides, record_key: Values | None = None, family: str = OP) -> Schedule:
+    numbers, chosen = numbers_for(family, target, overrides, record_key)
     return CpuSchedule(**numbers) if target.driver == "cpu" else GpuSchedule(**numbers, is_chosen="tiles" in chosen)

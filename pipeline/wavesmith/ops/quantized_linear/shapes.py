@@ -1,14 +1,29 @@
 """The three kinds of kernel, each with the numbers that it is written from."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from wavesmith.codegen.tiles.tiling import Tiling
+from wavesmith.codegen.values import Value
 from wavesmith.ops.quantized_linear.fragments import Fragment
 from wavesmith.ops.quantized_linear.spec import ANY_K
-from wavesmith.ops.quantized_linear.weights import RUN, SCALING_BYTES, WORD
+from wavesmith.ops.thread_programs import Numbers
+from wavesmith.ops.weights.decoders import decoder_for
+from wavesmith.ops.weights.reader import OCTET, run_of, table_bytes
+from wavesmith.ops.weights.schemes import Scheme
 
 PAIRS = 256  # entries in the table of two levels for each byte
-Numbers = dict[str, int | bool | str]
+
+
+class Site(NamedTuple):
+    """Where a workgroup's part of a product lies."""
+
+    first_row: Value
+    end_row: Value  # of the rows that go with its weights
+    first_column: Value
+    n: Value
+    k: Value
 
 
 @dataclass(frozen=True)
@@ -24,7 +39,7 @@ class FewRows:
     fragments: int  # of weights, side by side in a wave
     waves: int
     k_multiple: int
-    block_size: int
+    scheme: Scheme
     table_copies: int
     nontemporal: bool
     resident: int  # workgroups that should fit on a CU
@@ -48,7 +63,7 @@ class FewRows:
 
     @property
     def run(self) -> int:
-        return WORD * self.fragment.words if self.is_loose else RUN
+        return OCTET * self.fragment.octets if self.is_loose else run_of(self.scheme)
 
     @property
     def step(self) -> int:
@@ -59,7 +74,29 @@ class FewRows:
         """In a step. Loose weights are scaled one by one."""
         if not self.fragment.is_matrix:
             return self.fragment.groups
-        return 1 if self.is_loose else max(1, self.step // min(self.k_multiple, self.block_size))
+        if self.is_loose or self.scales_first:
+            return 1
+        return max(1, self.step // math.gcd(self.k_multiple, self.scheme.block_size))
+
+    @property
+    def takes_pairs(self) -> bool:
+        """Straight from the decoder."""
+        return self.fragment.takes_pairs and not self.is_loose
+
+    @property
+    def scales_first(self) -> bool:
+        """Blocks that are shorter than a lane's run are scaled before the multiply."""
+        return self.scheme.block_size in range(1, self.run)
+
+    @property
+    def has_ragged_steps(self) -> bool:
+        """Whether K may end inside a segment, so that x must be masked."""
+        return self.k_multiple < self.step // self.segments
+
+    @property
+    def parts(self) -> int:
+        """Of a step, each with sums of its own."""
+        return self.segments if self.trades else 1
 
     @property
     def trades(self) -> bool:
@@ -86,11 +123,18 @@ class FewRows:
 
     @property
     def table_bytes(self) -> int:
-        return 4 * PAIRS * self.table_copies * (self.fragment.is_matrix and not self.is_loose)
+        return (
+            4
+            * PAIRS
+            * self.table_copies
+            * (self.takes_pairs and decoder_for(self.scheme, self.fragment.target).looks_up_pairs)
+        )
 
     @property
     def lds_bytes(self) -> int:
-        return max(self.table_bytes, 4 * self.waves * self.slot_segments * self.rows * self.columns) + SCALING_BYTES
+        return max(self.table_bytes, 4 * self.waves * self.slot_segments * self.rows * self.columns) + table_bytes(
+            self.scheme
+        )
 
     def numbers(self) -> Numbers:
         copies: Numbers = {"table_copies": self.table_copies} if self.table_bytes else {}
@@ -106,11 +150,21 @@ class FewRows:
 @dataclass(frozen=True)
 class Tiles:
     tiling: Tiling
+    scheme: Scheme | None  # of the weights, if they are decoded on their way to LDS
     resident = 1
 
     @property
+    def is_loose(self) -> bool:
+        return not self.tiling.product.is_regular
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it multiplies codes."""
+        return self.tiling.product.a.dtype.size == 1
+
+    @property
     def name(self) -> str:
-        return f"tiles_{self.rows}x{self.columns}"
+        return f"{'narrow_' * self.is_narrow}tiles_{self.rows}x{self.columns}"
 
     @property
     def rows(self) -> int:
@@ -126,7 +180,7 @@ class Tiles:
 
     @property
     def lds_bytes(self) -> int:
-        return self.tiling.lds_bytes + SCALING_BYTES
+        return self.tiling.lds_bytes + (table_bytes(self.scheme) if self.scheme else 0)
 
     def numbers(self) -> Numbers:
         return self.tiling.schedule.numbers()
@@ -148,7 +202,7 @@ class CpuTask:
 
     @property
     def is_loose(self) -> bool:
-        return self.segment < RUN
+        return self.segment == OCTET
 
     @property
     def is_direct(self) -> bool:

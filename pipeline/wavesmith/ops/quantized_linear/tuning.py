@@ -1,4 +1,4 @@
-"""Tune a linear layer with 4-bit weights for few rows, as when a model generates text."""
+"""Tune a linear layer with quantized weights for few rows, as when a model generates text."""
 
 import itertools
 from collections.abc import Iterator
@@ -22,6 +22,7 @@ from wavesmith.ops.spaces import streaming
 from wavesmith.ops.spaces.chips import LAUNCH_SECONDS, chip_of
 from wavesmith.ops.spaces.places import Work
 from wavesmith.ops.spaces.problem import Kernel, Problem, Sizes, Untunable, Workload, legal
+from wavesmith.ops.weights.samples import sample_weights
 from wavesmith.schedules import numbers_for
 from wavesmith.schedules.records import Values
 from wavesmith.targets import Target
@@ -39,7 +40,7 @@ _COLD_BYTES, _MOST_COPIES = 2**29, 64  # a model's other layers push each one's 
 
 def problems(entry: Entry, target: Target, sizes: Sizes) -> Iterator[Problem]:
     if target.driver == "cpu":
-        raise Untunable("4-bit linear layers are tuned only for GPUs")
+        raise Untunable("quantized linear layers are tuned only for GPUs")
     shapes = [(entry.table["n"], entry.table["k"])] if entry.table.keys() >= {"n", "k"} else []
     if not (shapes := shapes or [(n, k) for _, n, k in sizes.shapes]):
         raise Untunable("its sizes are open; give it n and k, or name some with --shape 1xNxK")
@@ -79,7 +80,7 @@ def estimate(problem: Problem, numbers: Values, target: Target) -> float:
     """Each count of rows reads the weights once. A workgroup takes whole rows of them, so few leave CUs idle."""
     n, k, chip = problem.sizes["n"], problem.sizes["k"], chip_of(target)
     few: Any = _shapes(problem, numbers, target)[0]
-    reading = n * k * (0.5 + 4 / problem.entry["block_size"]) / chip.bandwidth
+    reading = few.scheme.bytes_of((n, k)) / chip.bandwidth
     seconds = LAUNCH_SECONDS + reading * max(1, 0.8 * chip.units * few.columns / n)
     return float(len(_ROW_COUNTS) * seconds * streaming.doubt(numbers, default(problem, target)))
 
@@ -102,7 +103,7 @@ class _Workload(Workload):
         """For each count of rows, its calls on one copy of the weights after another."""
         spec, place, random = Spec.from_entry(self._problem.entry), self._place, np.random.default_rng(0)
         n, k = self._problem.sizes["n"], self._problem.sizes["k"]
-        parts = {name: streaming.sample(random, *kind) for name, kind in spec.weights.parts(n * k).items()}
+        parts = sample_weights(spec.weights, (n, k), random, every_level=True)
         rest = [
             {"x": place.put(streaming.sample(random, spec.x, (m, k))), "n": n, "out": place.empty(spec.out, (m, n))}
             for m in _ROW_COUNTS

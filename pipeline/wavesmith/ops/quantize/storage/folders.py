@@ -1,7 +1,7 @@
 """A model on disk: one safetensors file, or a folder of them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -29,11 +29,16 @@ class Model:
     config: dict[str, Any] | None
 
     @property
+    def stated_dtype(self) -> str | None:
+        parts = [each for each in (self.config, (self.config or {}).get("text_config")) if isinstance(each, dict)]
+        return next((str(each[key]) for each in parts for key in ("dtype", "torch_dtype") if each.get(key)), None)
+
+    @property
     def dtype(self) -> str:
         """PyTorch's name for the type that the model runs in: its config's, or else that of most of its matrices."""
-        config, slots = self.config or {}, [each.slot for each in self.tensors.values()]
+        slots = [each.slot for each in self.tensors.values()]
         found = [slot.dtype.long_name for slot in slots if slot.dtype in VALUE_TYPES and len(slot.shape) == 2]
-        return str(config.get("dtype") or config.get("torch_dtype") or mode(found or ["float32"]))
+        return self.stated_dtype or mode(found or ["float32"])
 
     @property
     def files(self) -> list[Path]:
@@ -77,6 +82,18 @@ def _listed_shards(index: Path) -> dict[str, str]:
     return names
 
 
+def read_headers(files: Iterable[Path]) -> tuple[dict[str, Stored], dict[Path, dict[str, str]]]:
+    """The tensors of all, and each one's metadata."""
+    tensors: dict[str, Stored] = {}
+    shards = {}
+    for file in files:
+        found, shards[file] = read_header(file)
+        for name in found.keys() & tensors.keys():
+            raise ArgumentError(f"{name} is in both {tensors[name].path} and {file}")
+        tensors |= found
+    return tensors, shards
+
+
 def open_model(path: Path) -> Model:
     files, listed, config, start = [path], {}, None, None
     if path.is_dir():
@@ -89,15 +106,11 @@ def open_model(path: Path) -> Model:
         if start and start.suffix == ".json":
             listed = _listed_shards(start)
             files = [path / name for name in sorted(set(listed.values()))]
+        for name in (name for name, file in listed.items() if not (path / file).exists()):
+            raise ArgumentError(f"{start} lists {name}, but there is no {listed[name]}")
         if not files:
             raise ArgumentError(f"{path} holds no {SUFFIX} file")
-    tensors: dict[str, Stored] = {}
-    shards = {}
-    for file in files:
-        found, shards[file] = read_header(file)
-        for name in found.keys() & tensors.keys():
-            raise ArgumentError(f"{name} is in both {tensors[name].path} and {file}")
-        tensors |= found
+    tensors, shards = read_headers(files)
     for name in listed.keys() - tensors.keys():
         raise ArgumentError(f"{start} lists {name}, but {listed[name]} does not hold it")
     return Model(path, tensors, shards, config)

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,6 +24,7 @@ TYPE_NAMES = {
 }
 _TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 _METADATA = "__metadata__"
+_LONGEST_HEADER = 10**8  # that the library takes
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,17 @@ class Derived(Stored):
         return np.ascontiguousarray(self.make()).reshape(-1).view(np.uint8)
 
 
+def _first_cut(file: BinaryIO) -> str:
+    """Which tensor a file ends in, if its header is whole."""
+    length = int.from_bytes(file.read(8), "little")
+    room = os.fstat(file.fileno()).st_size - 8 - length
+    with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        header = json.loads(file.read(length)) if room >= 0 and length < _LONGEST_HEADER else {}
+        ends = [(entry["data_offsets"][1], name) for name, entry in header.items() if name != _METADATA]
+        return f"it ends before the end of {min(each for each in ends if each[0] > room)[1]}"
+    return ""
+
+
 def read_header(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
     """Where each tensor lies, and the metadata."""
     with path.open("rb") as file:
@@ -78,7 +91,7 @@ def read_header(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
             with safetensors.safe_open(path, "numpy"):  # checks the header against the file
                 length = int.from_bytes(file.read(8), "little")
         except safetensors.SafetensorError as error:
-            raise ArgumentError(f"{path} is not a whole safetensors file: {error}") from None
+            raise ArgumentError(f"{path} is not a whole safetensors file: {_first_cut(file) or error}") from None
         header = json.loads(file.read(length))
     metadata = header.pop(_METADATA, None) or {}
     if metadata.get(FORMAT_KEY, "1") not in map(str, range(1, FORMAT + 1)):

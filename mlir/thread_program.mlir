@@ -1,15 +1,15 @@
-// One variant of a linear layer with 4-bit weights: its dispatch, and the function that launches it.
+// A dispatch that is one thread's program, and the function that launches it.
 // Lines that start with `//#` and text inside dollar-braces are filled in by Jinja.
 //
 // Each array arrives as memory that starts on a 64-byte boundary, with an offset and strides in elements.
-// Which lane decodes which code follows from the matrix instruction, so the body is below linalg.
+// Which lane holds which value follows from the matrix instruction or the format, so the body is below linalg.
 //# import "interface.mlir" as interface
-//# set workload = ["m", "n", "batches"]
+//# set arrays = inputs + outputs
 
 stream.executable private @${name}_code {
-  stream.executable.export public @${name} workgroups(%m: index, %n: index, %batches: index) -> (index, index, index) {
-    %x, %y, %z = iree_tensor_ext.dispatch.workgroup_count_from_slice(%m, %n, %batches)
-    stream.return %x, %y, %z : index, index, index
+  stream.executable.export public @${name} workgroups(%${workload | join(": index, %")}: index) -> (index, index, index) {
+    %grid:3 = iree_tensor_ext.dispatch.workgroup_count_from_slice(%${workload | join(", %")})
+    stream.return %grid#0, %grid#1, %grid#2 : index, index, index
   }
   builtin.module {
 //# for symbol, entries in tables.items()
@@ -32,7 +32,7 @@ ${interface.memories(arrays)}
   }
 }
 
-//# call interface.launcher(name, arrays[:-1], arrays[-1:], words, "%m_index, %n_index, %batches_index")
+//# call interface.launcher(name, inputs, outputs, words, "%" ~ workload | join("_index, %") ~ "_index")
 //# for size in workload
   %${size}_index = arith.index_castui %${size}_word : i32 to index
 //# endfor
