@@ -15,7 +15,7 @@ from wavesmith.ops import FAMILIES
 ORDER = """
     errors forks dtypes files targets
     isa bundle sim runtime schedules codegen compiler jit ops
-    __init__ provider triton pytorch bitsandbytes
+    __init__ provider triton pytorch bitsandbytes transformers
     checkpoints tuning bench cli __main__
 """.split()  # noqa: SIM905
 MODULES = {

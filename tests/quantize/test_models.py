@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import wavesmith as ws
+import wavesmith.transformers
 from quantize.tiny_models import (
     VIT_GPT2,
     by_bitsandbytes,
@@ -189,28 +190,58 @@ def test_layers_that_were_quantized_as_they_lay_come_back_so(tmp_path, model_typ
         assert torch.dist(back[key], weight) <= 0.12 * weight.norm(), key
 
 
+def real_model(name):
+    from huggingface_hub import snapshot_download
+
+    files = ["model.safetensors", "*config.json", "tokenizer.json", "merges.txt", "vocab.json"]
+    return snapshot_download(name, allow_patterns=files, ignore_patterns=["*/*"])
+
+
+def perplexity_of(model, tokenizer):
+    text = "\n".join(topics[topic] for topic in ("execmodel", "objects", "specialnames"))
+    tokens = torch.tensor(tokenizer(text).input_ids[:2048])
+    with torch.no_grad():
+        return math.exp(np.mean([model(row, labels=row).loss.item() for row in tokens.view(-1, 1, 512)]))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("format", ["int4", "fp8_block"])
+def test_a_real_model_on_our_kernels_has_its_dequantized_perplexity(tmp_path, format):
+    plain = real_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    command("quantize", plain, "-o", tmp_path / "ours", "-f", format)
+    command("dequantize", tmp_path / "ours", "-o", tmp_path / "back", "--dtype", "f32")
+    tokenizer, loading = (
+        transformers.AutoTokenizer.from_pretrained(plain),
+        transformers.AutoModelForCausalLM.from_pretrained,
+    )
+    wavesmith.transformers.enable()
+    models = [loading(folder, dtype=torch.float32) for folder in (tmp_path / "ours", tmp_path / "back", plain)]
+    wavesmith.transformers.disable()
+    ours, dequantized, original = (perplexity_of(model, tokenizer) for model in models)
+    question = tokenizer.apply_chat_template(
+        [{"role": "user", "content": "What is the capital of France?"}], add_generation_prompt=True, return_tensors="pt"
+    )
+    answer = tokenizer.decode(
+        models[0].generate(**question, max_new_tokens=16, do_sample=False)[0, question.input_ids.shape[1] :]
+    )
+    print(f"perplexity {ours:.4f}, dequantized {dequantized:.4f}, unquantized {original:.4f}; {answer!r}")
+    assert ours == pytest.approx(dequantized, rel=5e-3) and "Paris" in answer
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_real_models_perplexity(tmp_path, name, nested):
-    from huggingface_hub import snapshot_download
-
-    plain = snapshot_download(
-        name,
-        allow_patterns=["model.safetensors", "*config.json", "tokenizer.json", "merges.txt", "vocab.json"],
-        ignore_patterns=["*/*"],
-    )
+    plain = real_model(name)
     command("quantize", plain, "-o", tmp_path / "ours", *["--nested"] * nested)
-    text = "\n".join(topics[topic] for topic in ("execmodel", "objects", "specialnames"))
-    tokens = torch.tensor(transformers.AutoTokenizer.from_pretrained(tmp_path / "ours")(text).input_ids[:2048])
 
-    @torch.no_grad()
     def perplexity(model):
         # Both run in f32, so that only the weights can differ.
         for module in in_four_bits(model).values():
             module.compute_dtype = torch.float32
-        model = torch.nn.Module.float(model)
-        return math.exp(np.mean([model(row, labels=row).loss.item() for row in tokens.view(-1, 1, 512)]))
+        return perplexity_of(
+            torch.nn.Module.float(model), transformers.AutoTokenizer.from_pretrained(tmp_path / "ours")
+        )
 
     ours, theirs = perplexity(load(tmp_path / "ours", AUTO)), perplexity(by_bitsandbytes(plain, AUTO, nested=nested))
     print(f"perplexity {ours:.4f}, by bitsandbytes {theirs:.4f}")
