@@ -12,6 +12,8 @@ SUITES = (
     "quantize",
     "gemm",
     "quantized_linear",
+    "weight_formats",
+    "experts",
     "calls",
     "programs",
     "models",

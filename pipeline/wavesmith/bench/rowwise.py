@@ -52,7 +52,7 @@ class Case(NamedTuple):
     inputs: str  # x for a whole array, w for a row, t for a class in each row
     ours: Any
     theirs: Callable[..., Any]
-    options: dict[str, Any] = {}  # noqa: RUF012  (nothing changes it)
+    options: dict[str, Any] = {}
 
     @property
     def work(self) -> str:
