@@ -26,7 +26,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "full: part of the whole sweep only")
     config.addinivalue_line("markers", "sampled: without --full, each case runs on only one of the simulated chips")
-    config.addinivalue_line("markers", "halved: without --full, a seeded half of its cases run")
+    config.addinivalue_line("markers", "thinned: without --full, a seeded third of its cases run")
     config.addinivalue_line("markers", "gpu: needs a real GPU, named with --device")
     # Workers inherit the variable, so they share one cache.
     if "WAVESMITH_CACHE" not in os.environ:
@@ -53,13 +53,13 @@ def _is_in_sample(item):
 
 
 def _left_to_the_whole_sweep(items):
-    """A seeded half of the cases of each test that has many, where every case is a compile."""
+    """Two thirds, seeded, of the cases of each test that has many, where every case is a compile."""
     cases = defaultdict(list)
     for item in items:
-        if _PLACES & set(item.fixturenames) or item.get_closest_marker("halved"):
+        if _PLACES & set(item.fixturenames) or item.get_closest_marker("thinned"):
             cases[item.function].append(item)
     shuffled = (sorted(own, key=lambda item: zlib.crc32(item.name.encode())) for own in cases.values())
-    return {item for own in shuffled if len(own) >= _MANY_CASES for item in own[1::2]}
+    return {item for own in shuffled if len(own) >= _MANY_CASES for item in own[1::3] + own[2::3]}
 
 
 def pytest_collection_modifyitems(config, items):

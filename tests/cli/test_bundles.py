@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -38,9 +39,18 @@ def test_files_of_format_1_open_whole(wavesmith, kept, file):
     assert (finished.status, finished.out.splitlines()[-1]) == (0, f"{1 + (file == kept.name)} ok, 0 failed, 0 skipped")
 
 
+def sample_list(full):
+    """Without --full, it lacks the products, which are slow to compile and have bundle tests of their own."""
+    if full:
+        return ROOT / "samples/kernels.toml"
+    shutil.copy(ROOT / "samples/my_op.mlir", ".")
+    Path("kernels.toml").write_text((ROOT / "samples/kernels.toml").read_text().partition("[kernels.linear_nf4]")[0])
+    return "kernels.toml"
+
+
 def test_the_samples_compile_and_verify(wavesmith, full):
     targets = "gfx942,gfx950,gfx1100,gfx1201,cpu" if full else "gfx1201"
-    assert wavesmith("compile", ROOT / "samples/kernels.toml", "-t", targets, "-o", "k.wsb").status == 0
+    assert wavesmith("compile", sample_list(full), "-t", targets, "-o", "k.wsb").status == 0
     finished = wavesmith("verify", "k.wsb")
     assert finished.out.endswith(" ok, 0 failed, 0 skipped\n"), finished.out
     bundle = read_bundle(Path("k.wsb"))

@@ -40,6 +40,7 @@ def loads_before_first_wait(bundle, name="contiguous"):
 
 
 @pytest.mark.parametrize("target", GFX)
+@pytest.mark.thinned
 def test_each_chip_gets_its_own_numbers(target):
     bundle, schedule = bias_add(target), elementwise_schedule(TARGETS[target], Overrides())
     sweeps, kernel = schedule.elements_per_thread // 8, parse_assembly(assembly_of(bundle))["contiguous"]
@@ -55,6 +56,7 @@ def test_each_chip_gets_its_own_numbers(target):
 
 
 @pytest.mark.parametrize("target", GFX)
+@pytest.mark.thinned
 def test_the_stored_text_is_the_shipped_code(target):
     bundle = bias_add(target)
     assert_text_is_code(bundle.code_object(bundle.manifest.modules[0], 0), assembly_of(bundle), target)

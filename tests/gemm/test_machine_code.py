@@ -72,7 +72,7 @@ def assert_is_clean(tile):
 
 
 @pytest.mark.parametrize("tile", [each for target in (*GFX, "cuda") for each in sampled(target)])
-@pytest.mark.halved
+@pytest.mark.thinned
 def test_a_default_16_bit_tile(tile):
     assert_is_clean(tile)
 

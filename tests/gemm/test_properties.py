@@ -58,6 +58,7 @@ def _other_chips():
 
 
 @pytest.mark.parametrize("chip, name, layout", list(_other_chips()))
+@pytest.mark.thinned
 def test_every_other_chip(chip, name, layout):
     check_awkward_sizes(Place(f"sim:{chip}"), name, layout, LARGEST, 0)
 

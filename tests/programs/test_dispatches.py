@@ -34,6 +34,7 @@ def cases(**usual):
 @pytest.mark.parametrize(
     "name, target", cases(gfx942=STREAMS + OTHERS, gfx1201=["transpose_add_static", "weights_external"])
 )
+@pytest.mark.thinned
 def test_the_machine_code_gives_what_stock_iree_gives(name, target):
     assert verify(compiled(name, target))
     assert not any(re.search("spills|did not take", each.reason) for each, _ in dispatches(compiled(name, target)))

@@ -13,7 +13,9 @@ OPS = torch.ops.wavesmith
 def cases(device):
     """Each op's arguments, and its result by other means."""
     x, w, bias = (small_integers(*shape).half().to(device) for shape in ((5, 64), (48, 64), (48,)))
-    flat = x.flatten()
+    flat, stack, ends = x.flatten(), w.view(2, 24, 64), torch.tensor([2, 5], device=device)
+    routing = torch.tensor([[0], [1], [1], [0], [1]], device=device), x[:, :1] / 64
+    gate_up, down = stack[:, :16], w.view(2, 64, 24)[..., :8]
     return {
         "elementwise": lambda: (("a * b, a > b", [x.T, x[:, 0]]), [x.T * x[:, 0], x.T.gt(x[:, 0])]),
         "select": lambda: ((x, "x > 0"), x[x > 0]),
@@ -27,6 +29,8 @@ def cases(device):
         "linear": lambda: ((x[None], w, bias, "relu"), (x @ w.T + bias).relu()[None]),
         # NF4 holds -1, 0 and 1 exactly.
         "quantized_linear": lambda: ((x, OPS.quantize(w.sign()), 48, bias), x @ w.sign().T + bias),
+        "grouped_linear": lambda: ((x, [stack], 24, ends), torch.cat([x[:2] @ stack[0].T, x[2:] @ stack[1].T])),
+        "moe": lambda: ((x, [gate_up], [down], *routing, down.shape), ws.moe(x, gate_up, down, *routing)),
     }
 
 

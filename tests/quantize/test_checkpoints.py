@@ -138,7 +138,7 @@ DAMAGE = {
     "no f32, f16 or bf16 weight": lambda model, out: save_file(
         {"w.weight": np.ones((2, 2))}, model / "model.safetensors"
     ),
-    "two.safetensors: No such file": with_index('{"weight_map": {"a.weight": "two.safetensors"}}'),
+    "but there is no two.safetensors": with_index('{"weight_map": {"a.weight": "two.safetensors"}}'),
     "lists c.weight": with_index('{"weight_map": {"c.weight": "one.safetensors"}}'),
     "in its own folder": with_index('{"weight_map": {"a.weight": "../one.safetensors"}}'),
     "holds notes.txt": lambda model, out: (out / "notes.txt").write_text("mine"),

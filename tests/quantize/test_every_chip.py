@@ -35,6 +35,7 @@ def test_wave64_on_rdna(name, block, dtype):
 
 @pytest.mark.parametrize("block", [pytest.param(32, marks=pytest.mark.full), 64])
 @pytest.mark.parametrize("target", [name for name, target in TARGETS.items() if target.driver == "hip"])
+@pytest.mark.thinned
 def test_small_blocks_run_on_every_target(target, block, full):
     for wave_size in {TARGETS[target].wave_size, *[64] * full}:
         check_round_trip(

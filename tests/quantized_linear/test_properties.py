@@ -119,7 +119,7 @@ def test_every_other_chip(chip):
 
 @pytest.mark.sampled
 @pytest.mark.parametrize("k", [192, pytest.param(77, marks=pytest.mark.full)])
-def test_an_epilogue_with_every_kind_of_operand(every_place, k):
+def test_an_epilogue_with_every_kind_of_operand(every_place, k, full):
     entry = {
         "bias": True,
         "activation": "gelu",
@@ -130,7 +130,7 @@ def test_an_epilogue_with_every_kind_of_operand(every_place, k):
         "out_dtype": "f32",
     }
     spec, random = spec_of("nf4", False, 64, "f16", **entry), np.random.default_rng(0)
-    for rows in ((2,), (3, 5), (2, 300), (4100,)):
+    for rows in ((2,), (3, 5), (2, 300), (4100,))[: None if full else 3]:
         check_exact(every_place, spec, (*rows, k), 13, random)
 
 

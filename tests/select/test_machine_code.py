@@ -45,7 +45,7 @@ def _build(spec, chip, keep_ir=None, script=None, **numbers):
     [(name, _SELECT, 1) for name, target in TARGETS.items() if target.driver == "hip"]
     + [(name, _CUMSUM, 2) for name in ("gfx942", "gfx1100", "gfx1201")],
 )
-@pytest.mark.halved
+@pytest.mark.thinned
 def test_status_words_are_read_and_written_at_device_scope(chip, spec, words, tmp_path):
     """The items have 4 bytes, so an access of 8 is to a status, or is select's one store of its count."""
     instructions = parse_assembly(_build(spec, chip, tmp_path))["contiguous"].instructions
@@ -89,7 +89,7 @@ def test_the_prefetch_comes_before_the_ticket():
 
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
-@pytest.mark.halved
+@pytest.mark.thinned
 def test_tickets_are_the_default(target):
     assert schedule_for(target, Overrides()).tile_order == "ticket"
 

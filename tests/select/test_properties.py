@@ -72,7 +72,7 @@ def test_each_item_size_with_the_targets_own_tiles(place, op, dtype):
 
 
 @pytest.mark.parametrize("op, dtype", [("partition", np.int8), ("unique", np.int64), ("select", np.int16)])
-@pytest.mark.halved
+@pytest.mark.thinned
 def test_each_chips_own_tiles(every_place, op, dtype):
     length = 3 * default_tile(every_place, np.dtype(dtype).itemsize) + 77
     _check(run, every_place, op, signed_items(np.random.default_rng(2), length, 0.5, dtype), length)

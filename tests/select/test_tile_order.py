@@ -20,8 +20,8 @@ def _select(x, seed, **numbers):
     return ws.select(x, "x > 0", device=device, schedule=_TILES | numbers)
 
 
-def test_block_ids_hang_and_tickets_do_not():
-    for seed in range(100):
+def test_block_ids_hang_and_tickets_do_not(full):
+    for seed in range(100 if full else 15):
         x = signed_items(np.random.default_rng(seed), 9 * 128 - seed, 0.5)
         with pytest.raises(SimulationError) as caught:
             _select(x, seed, tile_order="block_id")

@@ -50,7 +50,7 @@ def small_gemm(intrinsic):
 
 
 @pytest.mark.parametrize("target, intrinsic", [(target, name) for target in INTRINSICS for name in INTRINSICS[target]])
-@pytest.mark.halved
+@pytest.mark.thinned
 def test_each_matrix_instruction(target, intrinsic):
     compiled = compile_gemms(map(small_gemm, INTRINSICS[target]), target)
     gemm = small_gemm(intrinsic)

@@ -51,7 +51,7 @@ def run(compiled, name, target, x, shape, options=None):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 @pytest.mark.parametrize("target", ["gfx908", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201"])
-@pytest.mark.halved
+@pytest.mark.thinned
 def test_result_matches_numpy(target, name):
     module = "".join(function(name, *program[:3]) for name, program in PROGRAMS.items())
     compiled = compile_mlir(module, target)
