@@ -12,6 +12,7 @@ from wavesmith.targets import TARGETS, Target
 
 # These choose among schedules, so no dispatch records them.
 _CHOOSING = {
+    "attention": {"few_rows", "split_tile_n", "waves_per_cu"},
     "experts": {"tiles", "waves_per_cu"},
     "gemm": {"tiles", "shapes"},
     "quantized_linear": {"tiles", "narrow_tiles", "few_rows", "waves_per_cu"},

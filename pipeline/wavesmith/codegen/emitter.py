@@ -165,6 +165,13 @@ class Emitter(Body):
         self.effect(f"{name}:2 = gpu.shuffle {mode} {operands} : {value.type}")
         return Value(self, f"{name}#0", value.type)
 
+    def any_lane(self, condition: Value) -> Value:
+        """Whether it holds anywhere in the wave."""
+        if self.target.driver == "cuda":
+            return self.fresh(f"nvvm.vote.sync any {self.number(-1).name}, {condition.name} -> i1", "i1")
+        kind = f"i{self.target.wave_size}"
+        return self.fresh(f"rocdl.ballot {condition.name} : {kind}", kind).compare("ne", 0)
+
     def uniform(self, value: Value) -> Value:
         """An i32 that all lanes agree on, in a scalar register. LLVM would put a loop around each load that uses it."""
         return self.emit(f"rocdl.readfirstlane {value.name} : i32", "i32") if self.target.driver == "hip" else value

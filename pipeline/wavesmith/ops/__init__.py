@@ -18,6 +18,7 @@ FAMILIES = {
     "gemm": "matmul",
     "quantized_linear": "linear",
     "experts": "grouped_linear moe",
+    "attention": "attention paged_attention",
     "program": "",
 }
 

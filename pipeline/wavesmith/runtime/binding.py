@@ -97,8 +97,10 @@ class Bound:
         for position, layout in self.missing.items():
             arguments[position] = View(0, *layout, place)
         staged = frozenset(staged).union(n for n, view in views.items() if parameters[n].is_overwritten) & views.keys()
-        for more in ((), [n for n, view in views.items() if not view.is_contiguous],
-                     [n for n, view in views.items() if view.address % ALIGNMENT]):  # fmt: skip
+        loose = [n for n, view in views.items() if not view.is_contiguous]
+        misaligned = [n for n, view in views.items() if view.address % ALIGNMENT]
+        # A broadcast view would grow, so at first it is spared.
+        for more in ((), [n for n in loose if 0 not in views[n].strides], loose, misaligned):
             staged = frozenset(staged).union(more)
             for n in staged:
                 arguments[n] = replace(views[n], address=0, strides=dense_strides(views[n].shape), writable=True)

@@ -1,26 +1,19 @@
 """One CPU task's part of a matrix product: slabs of K are widened into the stack, and summed in vector registers."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from wavesmith.codegen.emitter import Emitter, Groups, both, divide, divide_up, names, smaller, vector_of
+from wavesmith.codegen.emitter import Emitter, Groups, both, divide, divide_up, names, smaller
 from wavesmith.codegen.expression.conversions import convert, from_storage
+from wavesmith.codegen.tiles.cpu_blocks import BLOCK_ROWS, MOST_LANES, STACK_BYTES, WIDEST_BLOCK, Blocks, Buffer
 from wavesmith.codegen.tiles.product import MX_BLOCK, Epilogue, Matrix, Product, decode_fp4, decode_scale
 from wavesmith.codegen.tiles.schedule import Schedule
 from wavesmith.codegen.tiles.tile_program import ask_for_workgroups
-from wavesmith.codegen.values import Value, fma
+from wavesmith.codegen.values import Value
 from wavesmith.errors import SpecError
-from wavesmith.targets import cpu_levels
 
-# Lanes of a vector, and vectors across a block of sums. With _ROWS rows, a block takes three quarters of the registers.
-_VECTORS = {"x86-64-v3": (8, 2), "x86-64-v4": (16, 4), "aarch64": (4, 4)}
-_ROWS = 6
 _FEW_ROWS = 18
-_MOST_LANES, _WIDEST_BLOCK = 16, 64
-_STACK_BYTES = 32 * 1024  # IREE's limit for a task
-_POINTER = "!llvm.ptr"
 Pair = tuple[Value, Value]
 
 
@@ -30,24 +23,11 @@ def check_cpu_schedule(schedule: Schedule) -> None:
     illegal = f"the {m}x{n}x{k} schedule is illegal on cpu"
     if schedule.has_nontemporal:
         raise SpecError(f"{illegal}: nontemporal accesses are for AMD targets")
-    for name, size, unit in (("tile_m", m, _ROWS), ("tile_n", n, _WIDEST_BLOCK), ("tile_k", k, _MOST_LANES)):
+    for name, size, unit in (("tile_m", m, BLOCK_ROWS), ("tile_n", n, WIDEST_BLOCK), ("tile_k", k, MOST_LANES)):
         if size < unit or size % unit:
             raise SpecError(f"{illegal}: {name} must be a multiple of {unit}")
-    if (needed := 4 * (m * n + (m + n + _MOST_LANES) * k)) > _STACK_BYTES:
-        raise SpecError(f"{illegal}: it needs {needed} bytes of stack, and a task has {_STACK_BYTES}")
-
-
-@dataclass(frozen=True)
-class Buffer:
-    """Rows of 4-byte values on the stack."""
-
-    code: Emitter
-    pointer: Value
-    pitch: int
-
-    def at(self, row: Value | int, column: Value | int) -> Value:
-        down = self.code.advance(self.pointer, self.code.number(row).to("extui", "i64") * (4 * self.pitch))
-        return self.code.advance(down, self.code.number(column).to("extui", "i64") * 4)
+    if (needed := 4 * (m * n + (m + n + MOST_LANES) * k)) > STACK_BYTES:
+        raise SpecError(f"{illegal}: it needs {needed} bytes of stack, and a task has {STACK_BYTES}")
 
 
 @dataclass
@@ -64,9 +44,8 @@ class CpuProgram:
 
     def __post_init__(self) -> None:
         code, schedule = self.code, self.schedule
-        self._lanes, self._across = _VECTORS[code.target.cpu_level or cpu_levels()[-1]]
-        self._scalar = self.product.sums.mlir
-        self._vector = vector_of(self._lanes, self._scalar)
+        self._blocks = Blocks(code, self.product.sums.mlir)
+        self._lanes, self._scalar = self._blocks.lanes, self._blocks.scalar
         rows, columns = divide_up(self.m, schedule.tile_m), divide_up(self.n, schedule.tile_n)
         ask_for_workgroups(code, rows * columns, self.batches)
         column, row = divide(code.index("hal.interface.workgroup.id[0] : index"), rows)
@@ -77,10 +56,10 @@ class CpuProgram:
     def write(self, a: Matrix, b: Matrix, epilogue: Epilogue, scales: Sequence[Matrix] = ()) -> None:
         code, schedule = self.code, self.schedule
         a_along_k = self.product.a.along_k
-        sums = self._zeros(schedule.tile_m, schedule.tile_n)
-        left = self._zeros(*(schedule.tile_m, schedule.tile_k)[:: 1 if a_along_k else -1])
-        right = self._zeros(schedule.tile_k, schedule.tile_n)
-        strip = self._zeros(self._lanes, schedule.tile_k)
+        sums = self._blocks.zeros(schedule.tile_m, schedule.tile_n)
+        left = self._blocks.zeros(*(schedule.tile_m, schedule.tile_k)[:: 1 if a_along_k else -1])
+        right = self._blocks.zeros(schedule.tile_k, schedule.tile_n)
+        strip = self._blocks.zeros(self._lanes, schedule.tile_k)
         k = self.k * self.product.values_per_element
         a_scales, b_scales = scales or (None, None)
 
@@ -92,13 +71,14 @@ class CpuProgram:
                 code.loop(divide_up(self._width, self._lanes), lambda i, _: turn(i * self._lanes, first, depth))
             else:
                 self._widen(b, b_scales, False, (self._column, first), (self._width, depth), right)
-            self._multiply(left, right, sums, depth)
+            self._blocks.multiply(left, right, sums, (self._height, self._width, depth), a_along_k)
 
         def turn(column: Value, first: Value, depth: Value) -> None:
             sizes = smaller(self._width - column, self._lanes), depth
             self._widen(b, b_scales, True, (self._column + column, first), sizes, strip)
             code.loop(
-                divide_up(depth, self._lanes), lambda i, _: self._transpose(strip, right, i * self._lanes, column)
+                divide_up(depth, self._lanes),
+                lambda i, _: self._blocks.transpose(strip, right, i * self._lanes, column),
             )
 
         def by_slabs() -> None:
@@ -147,17 +127,6 @@ class CpuProgram:
             code.loop(divide_up(self._height, rows), lambda i, _: block(i * rows, j * columns))
 
         code.loop(divide_up(self._width, columns), blocks)
-
-    def _zeros(self, rows: int, columns: int) -> Buffer:
-        """Past a ragged edge, sums are computed from zeros or from older values, and dropped."""
-        code = self.code
-        size = code.number(4 * rows * columns)
-        pointer = code.fresh(f"llvm.alloca {size.name} x i8 {{alignment = 64}} : (i32) -> {_POINTER}", _POINTER)
-        code.effect(
-            f'"llvm.intr.memset"({pointer.name}, {code.number(0, "i8").name}, {size.name}) <{{isVolatile = false}}>'
-            f" : ({_POINTER}, i8, i32) -> ()"
-        )
-        return Buffer(code, pointer, columns)
 
     def _each(self, sizes: Pair, matrices: Sequence[Matrix], visit: Callable[..., None]) -> None:
         """`visit(row, column, matrices)`. LLVM vectorizes it where the matrices' columns are consecutive."""
@@ -217,54 +186,6 @@ class CpuProgram:
             code.loop(sizes[1], lambda j, _: visit(i, j))
 
         code.loop(sizes[0], line)
-
-    def _transpose(self, strip: Buffer, right: Buffer, first: Value, column: Value) -> None:
-        """A square of vectors. Interleaving its two halves, once for each bit of a lane's number, turns it over."""
-        code, lanes, half = self.code, self._lanes, self._lanes // 2
-        vectors = [code.load(strip.at(row, first), self._vector, 4 * lanes) for row in range(lanes)]
-        orders = [[start + i // 2 + i % 2 * lanes for i in range(lanes)] for start in (0, half)]
-        for _ in range(int(math.log2(lanes))):
-            vectors = [code.shuffle(vectors[i], vectors[i + half], order) for i in range(half) for order in orders]
-        for row, vector in enumerate(vectors):
-            code.store(vector, code.advance(right.at(first, column), 4 * row * right.pitch), 4 * lanes)
-
-    def _multiply(self, left: Buffer, right: Buffer, sums: Buffer, depth: Value) -> None:
-        code, size, span = self.code, 4 * self._lanes, self._lanes * self._across
-
-        def block(row: Value, column: Value) -> None:
-            def step(k: Value, totals: Groups) -> Groups:
-                across = [
-                    code.load(code.advance(right.at(k, column), j * size), self._vector, size)
-                    for j in range(self._across)
-                ]
-                first, stride = (left.at(row, k), left.pitch) if self.product.a.along_k else (left.at(k, row), 1)
-                down = (code.load(code.advance(first, 4 * i * stride), self._scalar, 4) for i in range(_ROWS))
-                spread = (
-                    code.emit(f"vector.broadcast {x.name} : {x.type} to {self._vector}", self._vector) for x in down
-                )
-                return [
-                    [self._add_product(x, y, total) for y, total in zip(across, line, strict=True)]
-                    for x, line in zip(spread, totals, strict=True)
-                ]
-
-            places = [
-                [code.advance(sums.at(row, column), 4 * i * sums.pitch + j * size) for j in range(self._across)]
-                for i in range(_ROWS)
-            ]
-            totals = code.loop(
-                depth, step, [[code.load(place, self._vector, size) for place in line] for line in places]
-            )
-            for line, line_totals in zip(places, totals, strict=True):
-                for place, total in zip(line, line_totals, strict=True):
-                    code.store(total, place, size)
-
-        def blocks(j: Value, _: Groups) -> None:
-            code.loop(divide_up(self._height, _ROWS), lambda i, _: block(i * _ROWS, j * span))
-
-        code.loop(divide_up(self._width, span), blocks)
-
-    def _add_product(self, x: Value, y: Value, total: Value) -> Value:
-        return fma(x, y, total) if self._scalar == "f32" else total.apply("arith.addi", x.apply("arith.muli", y))
 
     def _finish(self, sums: Buffer, epilogue: Epilogue) -> None:
         code, start = self.code, (self._row, self._column)

@@ -1,7 +1,7 @@
 """What follows from a schedule's numbers for one product, and which numbers are legal."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from wavesmith.codegen.tiles.instructions import Instruction, instructions_for
@@ -20,6 +20,29 @@ _PANEL_BYTES = 128
 _ACCUMULATORS = 256
 _LONGEST_SCALE_RUN = 32  # bytes
 _SPARE_REGISTERS = 12  # the fewest that addresses and counters ever take
+
+
+def image_for(instruction: Instruction, start: int, size: int, depth: int, lies_across: bool = False) -> Image:
+    """For `size` of M or N by `depth` of K. A factor that lies across has consecutive elements along M or N."""
+    item = instruction.product.a.dtype.size
+    if lies_across and instruction.transposed_swizzle(_PANEL_BYTES) is not None:
+        width = math.gcd(size * item, _PANEL_BYTES)
+        return Image(start, depth, size * item, width, instruction.transposed_swizzle(width) or (), along_k=False)
+    width = (depth & -depth) * item
+    swizzle = spread_rows(width, instruction.target.lds_bank_bytes)
+    if instruction.reads_far_rows:
+        swizzle = spread_far_rows(swizzle)
+    if lies_across:
+        swizzle = spread_turned_rows(swizzle, width, CHUNK // item)
+    return Image(start, size, depth * item, width, swizzle)
+
+
+def register_limit(target: Target, threads: int) -> int:
+    """For each thread. The waves of a workgroup share four SIMDs."""
+    waves_on_one = -(-threads // target.wave_size // 4)
+    if target.driver == "cuda":
+        return min(255, 512 // waves_on_one)
+    return min(512 if target.matrix == "MFMA" else 256, max(512, target.vector_registers) // waves_on_one)
 
 
 @dataclass(frozen=True)
@@ -109,18 +132,8 @@ class Tiling:
         return rings
 
     def _image(self, start: int, factor: Factor, size: int) -> Image:
-        is_turned = self.transposes_in_registers(factor)
-        if self.loaded_together(factor) > 1 and not is_turned:
-            row_bytes = size * factor.dtype.size
-            width = math.gcd(row_bytes, _PANEL_BYTES)
-            swizzle = self.instruction.transposed_swizzle(width) or ()
-            return Image(start, self.depth, row_bytes, width, swizzle * self.schedule.swizzle, along_k=False)
-        swizzle = spread_rows(self.depth_bytes, self.target.lds_bank_bytes)
-        if self.instruction.reads_far_rows:
-            swizzle = spread_far_rows(swizzle)
-        if is_turned:
-            swizzle = spread_turned_rows(swizzle, self.depth_bytes, factor.per_chunk)
-        return Image(start, size, self.depth_bytes, self.depth_bytes, swizzle * self.schedule.swizzle)
+        image = image_for(self.instruction, start, size, self.depth, self.loaded_together(factor) > 1)
+        return image if self.schedule.swizzle else replace(image, swizzle=())
 
     @property
     def stage_bytes(self) -> int:
@@ -151,12 +164,7 @@ class Tiling:
 
     @property
     def register_limit(self) -> int:
-        """The waves of a workgroup share four SIMDs."""
-        waves_on_one = -(-self.threads // self.target.wave_size // 4)
-        if self.target.driver == "cuda":
-            return min(255, 512 // waves_on_one)
-        has_accumulators = self.target.matrix == "MFMA"
-        return min(512 if has_accumulators else 256, max(512, self.target.vector_registers) // waves_on_one)
+        return register_limit(self.target, self.threads)
 
     @property
     def llvm_attributes(self) -> str:

@@ -11,7 +11,7 @@ from wavesmith.codegen.expression.conversions import from_storage
 from wavesmith.codegen.values import Value, is_nan, where
 from wavesmith.dtypes import BF16, F16, F32, DType
 from wavesmith.ops.quantize import tables
-from wavesmith.ops.weights.schemes import Scheme
+from wavesmith.ops.weights.schemes import Scheme, scheme_of
 from wavesmith.targets import Target
 
 Table = Callable[[Value], Value]  # from a number to its entry
@@ -57,7 +57,7 @@ class Decoder:
         values = self.weights(word, scales)
         if dtype is F32:
             return [value.reinterpret() for value in values]
-        return [_rounded_pair(self.code, values[i : i + 2], dtype) for i in range(0, len(values), 2)]
+        return [rounded_pair(self.code, values[i : i + 2], dtype) for i in range(0, len(values), 2)]
 
     def pairs(self, word: Value, scale: Scale, dtype: DType, table: Callable[[Value, int], Value]) -> list[Value]:
         """Weights without their factor, unless `offset` says otherwise. `table` looks up a word's byte at a bit."""
@@ -154,6 +154,13 @@ def decoder_for(scheme: Scheme, target: Target) -> type[Decoder]:
     return _Integers if scheme.format == "int4" else Decoder
 
 
+def e4m3_values(code: Emitter, word: Value) -> list[Value]:
+    """The four in a word, as f32."""
+    scheme = scheme_of(Scheme(format="fp8_block"))
+    values, factor = decoder_for(scheme, code.target)(code, scheme, levels=lambda unused: unused).unscaled(word)
+    return values if factor == 1 else [value * factor for value in values]
+
+
 def constant_pair(number: float, dtype: DType) -> int:
     return int(np.array(number, dtype.numpy).view(np.uint16)) * _BOTH
 
@@ -171,7 +178,7 @@ def exact_pair(code: Emitter, low: Value, high: Value, dtype: DType) -> Value:
     """Of two f32 values that need no rounding."""
     if dtype is BF16:
         return code.pick_bytes(low.reinterpret(), high.reinterpret(), (2, 3, 6, 7))
-    return _rounded_pair(code, [low, high], dtype)
+    return rounded_pair(code, [low, high], dtype)
 
 
 def scaled_pair(code: Emitter, pair: Value, factor: Value, dtype: DType) -> Value:
@@ -187,7 +194,7 @@ def _plain_nan(scale: Value) -> Value:
     return where(is_nan(scale), 0x7FC00000, scale.reinterpret()).reinterpret()
 
 
-def _rounded_pair(code: Emitter, values: Sequence[Value], dtype: DType) -> Value:
+def rounded_pair(code: Emitter, values: Sequence[Value], dtype: DType) -> Value:
     if dtype is F16 or code.target.driver == "cuda" or code.target.has_mx:
         pair, narrow = code.vector(values), vector_of(2, dtype.mlir)
         return code.cast(code.emit(f"llvm.fptrunc {pair.name} : {pair.type} to {narrow}", narrow), "i32")

@@ -1,0 +1,1 @@
+"""Attention over plain or paged keys. docs/attention.md describes it."""

@@ -1,0 +1,118 @@
+"""The attention family."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wavesmith.bundle.formula import holds
+from wavesmith.bundle.manifest import Kernel
+from wavesmith.codegen.tiles.cpu_blocks import BLOCK_ROWS
+from wavesmith.codegen.tiles.instructions import Fma
+from wavesmith.compiler.build import Spills, Unit
+from wavesmith.errors import SpecError
+from wavesmith.isa.summary import CodeSummary
+from wavesmith.jit.family import Family, Job
+from wavesmith.ops.attention.cpu import CpuTask, most_rows
+from wavesmith.ops.attention.gpu import Workgroup
+from wavesmith.ops.attention.results import write_merge
+from wavesmith.ops.attention.schedule import Tile, check_numbers, tiles_for
+from wavesmith.ops.attention.spec import PAGED, PLAIN, Definition, Spec
+from wavesmith.ops.attention.variants import has_few_rows, variant_of, views
+from wavesmith.ops.thread_programs import ThreadProgram, unit_of
+from wavesmith.runtime.choice import known_of
+from wavesmith.runtime.folds import Piece
+from wavesmith.schedules import Overrides, numbers_for
+from wavesmith.schedules.records import Values
+from wavesmith.targets import Target
+
+_MERGING_THREADS = 256
+
+
+class Design(NamedTuple):
+    is_split: bool
+    numbers: dict[str, Any]
+    chosen: tuple[str, ...]
+
+
+def record_key(spec: Spec) -> Values:
+    return {"op": spec.op, "dtype": spec.dtype.name, "size": spec.size, "v_size": spec.v_size}
+
+
+def _promises(tile: Tile, code: CodeSummary) -> Iterator[str]:
+    if not code.matrix_instructions and not isinstance(tile.instruction, Fma):
+        yield "it multiplies with no matrix instruction"
+    if not any(load.width == 16 for load in code.loads):
+        yield "it has no 16-byte load"
+
+
+def _gpu_unit(spec: Spec, design: Design, job: Job, tiles: Sequence[Tile]) -> Unit:
+    """With the first of the tiles. If that spills, the next is tried."""
+    tile, target = tiles[0], job.target
+    variant = variant_of(spec, target, design.numbers, tile.tile_m, tile.is_split)
+    remedy = "fragments, tile_n or reads_ahead"
+    written = 1 if tile.is_split else len(spec.signature.outputs)
+    programs = [ThreadProgram(variant.calls[0], target, tile.threads, written, ("tasks",), remedy=remedy)]
+    names = "waves", "fragments", "tile_m", "tile_n", "reads_ahead", "slack", "direct_to_lds", "keeps_queries_in_lds"
+    programs[0].schedule = {name: getattr(tile, name) for name in names}
+    programs[0].promises.append(lambda code: _promises(tile, code))
+    Workgroup(programs[0], tile).write()
+    for call in variant.calls[1:]:
+        programs.append(ThreadProgram(call, target, _MERGING_THREADS, len(spec.signature.outputs), ("rows",)))
+        write_merge(programs[-1], spec)
+
+    def lighter(dispatch: str) -> Unit:
+        if not (left := [each for each in tiles if each.registers < 0.9 * tile.registers]):
+            raise Spills(dispatch, remedy)
+        return _gpu_unit(spec, design, job, left)
+
+    return replace(unit_of(job, [variant], programs, f".{variant.name}"), lighter=lighter)
+
+
+def _cpu_unit(spec: Spec, design: Design, job: Job) -> Unit:
+    rows = min(design.numbers["task_rows"], most_rows(spec))
+    variant = variant_of(spec, job.target, design.numbers, rows, is_split=False)
+    program = ThreadProgram(variant.calls[0], job.target, 1, len(spec.signature.outputs), ("tasks",))
+    program.schedule = {"task_rows": rows}
+    CpuTask(program, spec, rows).write()
+    return unit_of(job, [variant], [program])
+
+
+class Attention(Family[Spec, Design]):
+    name, ops, keys = PLAIN, (PLAIN, PAGED), Definition.__struct_fields__
+
+    def from_entry(self, op: str, entry: Mapping[str, Any], folder: Path) -> Spec:
+        return Spec.from_entry(op, entry)
+
+    def signature(self, spec: Spec) -> Kernel:
+        return spec.signature
+
+    def variants(self, spec: Spec, target: Target, overrides: Overrides) -> list[Design]:
+        numbers, chosen = numbers_for(self.name, target, overrides, record_key(spec))
+        if target.driver != "cpu":
+            check_numbers(numbers, target)
+        elif numbers["task_rows"] < 1 or numbers["task_rows"] % BLOCK_ROWS:
+            raise SpecError(f"task_rows must be a multiple of {BLOCK_ROWS}, not {numbers['task_rows']}")
+        return [Design(is_split, numbers, chosen) for is_split in (True, False)[target.driver == "cpu" :]]
+
+    def variants_for(self, spec: Spec, piece: Piece, target: Target, overrides: Overrides) -> tuple[Spec, list[Design]]:
+        """The device may have fewer CUs than its target, so a call that could take either gets both."""
+        designs = self.variants(spec, target, overrides)
+        if not all(holds(each, piece) for each in views(spec, target)):
+            return spec, []
+        if len(designs) == 1:
+            return spec, designs
+        test = has_few_rows(spec, designs[0].numbers)
+        fewest, most = (holds(test, known_of(piece, units)) for units in (1, target.compute_units))
+        return spec, designs[:1] if fewest else designs if most else designs[1:]
+
+    def write(self, spec: Spec, variants: Sequence[Design], job: Job) -> list[Unit]:
+        if job.target.driver == "cpu":
+            return [_cpu_unit(spec, each, job) for each in variants]
+        return [
+            _gpu_unit(spec, each, job, list(tiles_for(spec, job.target, each.numbers, each.chosen, each.is_split)))
+            for each in variants
+        ]
+
+
+FAMILY = Attention()
