@@ -22,13 +22,18 @@ _LONGEST_SCALE_RUN = 32  # bytes
 _SPARE_REGISTERS = 12  # the fewest that addresses and counters ever take
 
 
-def image_for(instruction: Instruction, start: int, size: int, depth: int, lies_across: bool = False) -> Image:
-    """For `size` of M or N by `depth` of K. A factor that lies across has consecutive elements along M or N."""
+def image_for(
+    instruction: Instruction, start: int, size: int, depth: int, lies_across: bool = False, widest: int = 0
+) -> Image:
+    """For `size` of M or N by `depth` of K. A factor that lies across has consecutive elements along M or N.
+
+    Rows along K are cut into panels of at most `widest` bytes, a power of two, or left whole if that is 0.
+    """
     item = instruction.product.a.dtype.size
     if lies_across and instruction.transposed_swizzle(_PANEL_BYTES) is not None:
         width = math.gcd(size * item, _PANEL_BYTES)
         return Image(start, depth, size * item, width, instruction.transposed_swizzle(width) or (), along_k=False)
-    width = (depth & -depth) * item
+    width = math.gcd(depth * item, widest)
     swizzle = spread_rows(width, instruction.target.lds_bank_bytes)
     if instruction.reads_far_rows:
         swizzle = spread_far_rows(swizzle)

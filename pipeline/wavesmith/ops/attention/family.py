@@ -27,6 +27,7 @@ from wavesmith.schedules.records import Values
 from wavesmith.targets import Target
 
 _MERGING_THREADS = 256
+_LIGHTER_BY = 16  # registers; a smaller saving is seldom worth another compile
 
 
 class Design(NamedTuple):
@@ -49,11 +50,21 @@ def _promises(tile: Tile, code: CodeSummary) -> Iterator[str]:
 def _gpu_unit(spec: Spec, design: Design, job: Job, tiles: Sequence[Tile]) -> Unit:
     """With the first of the tiles. If that spills, the next is tried."""
     tile, target = tiles[0], job.target
-    variant = variant_of(spec, target, design.numbers, tile.tile_m, tile.is_split)
+    variant = variant_of(spec, target, design.numbers, tile.tile_m, tile.is_split, tile.passes)
     remedy = "fragments, tile_n or reads_ahead"
     written = 1 if tile.is_split else len(spec.signature.outputs)
     programs = [ThreadProgram(variant.calls[0], target, tile.threads, written, ("tasks",), remedy=remedy)]
-    names = "waves", "fragments", "tile_m", "tile_n", "reads_ahead", "slack", "direct_to_lds", "keeps_queries_in_lds"
+    names = (
+        "waves",
+        "fragments",
+        "tile_m",
+        "tile_n",
+        "reads_ahead",
+        "slack",
+        "direct_to_lds",
+        "passes",
+        "keeps_queries_in_lds",
+    )
     programs[0].schedule = {name: getattr(tile, name) for name in names}
     programs[0].promises.append(lambda code: _promises(tile, code))
     Workgroup(programs[0], tile).write()
@@ -62,7 +73,7 @@ def _gpu_unit(spec: Spec, design: Design, job: Job, tiles: Sequence[Tile]) -> Un
         write_merge(programs[-1], spec)
 
     def lighter(dispatch: str) -> Unit:
-        if not (left := [each for each in tiles if each.registers < 0.9 * tile.registers]):
+        if not (left := [each for each in tiles if each.registers <= tile.registers - _LIGHTER_BY]):
             raise Spills(dispatch, remedy)
         return _gpu_unit(spec, design, job, left)
 
@@ -71,7 +82,7 @@ def _gpu_unit(spec: Spec, design: Design, job: Job, tiles: Sequence[Tile]) -> Un
 
 def _cpu_unit(spec: Spec, design: Design, job: Job) -> Unit:
     rows = min(design.numbers["task_rows"], most_rows(spec))
-    variant = variant_of(spec, job.target, design.numbers, rows, is_split=False)
+    variant = variant_of(spec, job.target, design.numbers, rows)
     program = ThreadProgram(variant.calls[0], job.target, 1, len(spec.signature.outputs), ("tasks",))
     program.schedule = {"task_rows": rows}
     CpuTask(program, spec, rows).write()
@@ -110,7 +121,7 @@ class Attention(Family[Spec, Design]):
         if job.target.driver == "cpu":
             return [_cpu_unit(spec, each, job) for each in variants]
         return [
-            _gpu_unit(spec, each, job, list(tiles_for(spec, job.target, each.numbers, each.chosen, each.is_split)))
+            _gpu_unit(spec, each, job, tiles_for(spec, job.target, each.numbers, each.chosen, each.is_split))
             for each in variants
         ]
 

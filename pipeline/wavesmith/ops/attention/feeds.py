@@ -95,20 +95,25 @@ class Feeds:
         code, task, tile, spec, are_keys = self._code, self.task, self.tile, self._spec, name == "k"
         image, size, is_turned = tile.images[1 if are_keys else 2], spec.size if are_keys else spec.v_size, False
         stride, zero = task.program.word(f"{name}_stride2"), code.number(0)
+        first_column = task.pass_number * tile.columns
         start = self.lds if pages else task.line(name, zero)
         if are_keys:
             share = self._share(Matrix(start, spec.dtype, stride, 1), first, tile.tile_n, task.end)
             is_padded = image.row_bytes > size * spec.dtype.size
             factor, slab = Factor(spec.dtype, True), Slab(zero, True, code.number(size) if is_padded else None)
         else:
-            share = self._share(Matrix(start, spec.dtype, 1, stride), 0, tile.padded_v_size, size)
-            factor, slab, is_turned = Factor(spec.dtype, False, size), Slab(first, True, task.end), tile.turns_values
+            share = self._share(Matrix(start, spec.dtype, 1, stride), first_column, tile.padded_v_size, size)
+            factor, slab, is_turned = (
+                Factor(spec.dtype, False, size if tile.padded_v_size * tile.passes == size else 1),
+                Slab(first, True, task.end),
+                tile.turns_values,
+            )
         if not pages:
             kind = TransposingFeed if is_turned else DenseFeed
             return self.start(kind(share, factor, image, tile.is_direct and not is_turned), slab)
 
         def load(outer: Value, k: Value) -> Value:
-            more, column = (outer, k) if are_keys else (k, outer)
+            more, column = (outer, k) if are_keys else (k, first_column + outer)
             line = task.line(name, smaller(first + more, task.end - 1), code.from_lane(pages[0], "idx", more))
             return self._chunk(line, column, size, spec.cache)
 

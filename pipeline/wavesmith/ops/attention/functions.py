@@ -139,7 +139,10 @@ def paged_attention(
     """Attention to a cache of [pages, heads, page size, size]. A row of `table` lists one sequence's pages."""
     if table is None or lengths is None:
         raise ArgumentError("paged_attention needs a table and lengths")
-    is_fp8, factors = find_dtype(str(described("k", k).dtype)).is_fp8, (_finite("k_scale", k_scale), _finite("v_scale", v_scale))
+    is_fp8, factors = (
+        find_dtype(str(described("k", k).dtype)).is_fp8,
+        (_finite("k_scale", k_scale), _finite("v_scale", v_scale)),
+    )
     if not is_fp8 and factors != (1, 1):
         raise ArgumentError("k_scale and v_scale are for an fp8 cache")
     inputs = {"q": q, "k": k, "v": v, "table": table, "lengths": lengths, "query_ends": query_ends, "mask": mask}

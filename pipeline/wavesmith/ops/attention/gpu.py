@@ -9,9 +9,9 @@ from functools import cache, partial, reduce
 from itertools import chain, product
 from operator import add, or_
 
-from wavesmith.codegen.emitter import Groups, both, divide
+from wavesmith.codegen.emitter import Groups, divide
 from wavesmith.codegen.tiles.feeds import end_direct_group, wait_for_direct_groups
-from wavesmith.codegen.tiles.instructions import Registers
+from wavesmith.codegen.tiles.instructions import Fma, Registers
 from wavesmith.codegen.tiles.lds import Image
 from wavesmith.codegen.values import Value
 from wavesmith.ops.attention.feeds import Feeds
@@ -34,7 +34,7 @@ class Workgroup:
     def write(self) -> None:
         tile, self._code = self.tile, self.program.code
         self._lds = self._code.allocate_lds(tile.lds_bytes)
-        self._task = Task(self.program, tile.spec, tile.tile_m, tile.tile_n, tile.is_split)
+        self._task = Task(self.program, tile.spec, tile.tile_m, tile.tile_n, tile.is_split, tile.passes)
         self._code.when(self._task.height > 0, self._write_rows)
 
     def _write_rows(self) -> None:
@@ -142,6 +142,8 @@ class Workgroup:
             code.keep_order()
             for place, factor in zip(range(fragment, len(sums), across), factors, strict=True):
                 sums[place] = tile.instruction.multiply(code, factor, right, sums[place])
+                if isinstance(tile.instruction, Fma) and code.target.driver == "hip":  # or LLVM does all reads first
+                    sums[place] = [code.opaque(each, "v", is_fixed=True) for each in sums[place]]
         return sums
 
     def _scored(self, first: Value, keys: Sequence[Value], masks: Sequence[Value | None]) -> list[Value]:
@@ -208,6 +210,8 @@ class Workgroup:
     def _finish(self, tops: list[Value], totals: list[Value], sums: list[Value]) -> None:
         code, tile, instruction, spec = self._code, self.tile, self.tile.instruction, self.tile.spec
         fragments, first_column = self._fragments(sums), instruction.first_sum(self._lane)[1]
+        first_column += self._task.pass_number * tile.columns
+        surely_inside = spec.v_size - (tile.passes - 1) * tile.columns
         ending = partial(Part, self._task) if tile.is_split else partial(Finished, self.program, spec)
         for number, (down, more) in enumerate(product(range(tile.fragments), instruction.lane_rows)):
             row = self._rows[number]
@@ -222,7 +226,7 @@ class Workgroup:
             def store(result: Part | Finished = result, pieces: dict[int, list[Value]] = pieces) -> None:
                 code.when(first_column.equals(0), result.store_totals)
                 for start, piece in pieces.items():
-                    is_inside = start + instruction.pitch <= spec.v_size or first_column + start < spec.v_size
-                    code.when(both(start < spec.v_size, is_inside), partial(result.store, first_column + start, piece))
+                    is_inside = start + instruction.pitch <= surely_inside or first_column + start < spec.v_size
+                    code.when(is_inside, partial(result.store, first_column + start, piece))
 
             code.when(row.exists, store)

@@ -1,7 +1,7 @@
 """From a chip's numbers to the tiles that suit one attention on it."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -26,7 +26,8 @@ _CHOICES = {
     "waves_per_cu": range(1, 129),
 }
 _LEAST_ROW_BYTES = 64
-_SPARE_REGISTERS = 32  # for addresses, the rows' maxima and totals, and weights on their way
+_SPARE_REGISTERS = 32  # for addresses, the rows' maxima and totals, and weights on their way; RDNA needs more
+_MOST_RDNA_SUMS = 96  # for each of a lane's rows
 _MOST_REGISTERS = 256  # so that two waves fit a SIMD, and one's softmax runs beside the other's products
 
 
@@ -46,14 +47,16 @@ class Tile:
     tile_n: int
     reads_ahead: int
     slack: int
+    _: KW_ONLY
     direct_to_lds: bool
-    keeps_queries_in_lds: bool = False
+    passes: int  # workgroups that share the values' columns, each working out the scores anew
+    has_small_fragments: bool
+    keeps_queries_in_lds: bool
 
     @cached_property
     def instruction(self) -> Instruction:
-        """The largest, unless rows are few."""
         factor = Factor(self.spec.dtype, along_k=True)
-        return list(instructions_for(Product(factor, factor), self.target).values())[0 if self.is_split else -1]
+        return list(instructions_for(Product(factor, factor), self.target).values())[self.has_small_fragments - 1]
 
     @cached_property
     def layout(self) -> Layout:
@@ -74,7 +77,11 @@ class Tile:
 
     @property
     def value_fragments(self) -> int:
-        return -(-self.spec.v_size // self.instruction.n)
+        return -(-self.spec.v_size // (self.instruction.n * self.passes))
+
+    @property
+    def columns(self) -> int:
+        return self.value_fragments * self.instruction.n
 
     @property
     def turns_values(self) -> bool:
@@ -88,15 +95,14 @@ class Tile:
 
     @cached_property
     def padded_v_size(self) -> int:
-        size = self.value_fragments * self.instruction.n
-        has_pairs = self.turns_values and size * self.spec.dtype.size * self.tile_n > self.threads * CHUNK
-        return self._padded(size, self.tile_n, 1 + has_pairs)
+        has_pairs = self.turns_values and self.columns * self.spec.dtype.size * self.tile_n > self.threads * CHUNK
+        return self._padded(self.columns, self.tile_n, 1 + has_pairs)
 
     @cached_property
     def images(self) -> tuple[Image, Image, Image]:
         """Of the queries, keys and values. Queries that move on to registers need their LDS only at first."""
         queries, keys = (
-            image_for(self.instruction, 0, rows, self._padded(self.spec.size, rows))
+            image_for(self.instruction, 0, rows, self._padded(self.spec.size, rows), widest=self.target.lds_bank_bytes)
             for rows in (self.tile_m, self.tile_n)
         )
         # The lanes that read together keep their different banks, whichever keys they are given.
@@ -125,8 +131,9 @@ class Tile:
         sums = (self.value_fragments + scores) * instruction.sums_per_lane
         waiting = max(each.size for each in self.images[1:]) // 4 // self.threads
         waiting *= not self.is_direct or self.turns_values
+        spare = _SPARE_REGISTERS * (3 if self.target.major > 9 else 2) // 2
         queries = of_a * (1 if self.keeps_queries_in_lds else self.steps)
-        return self.fragments * (sums + queries) + of_b * (1 + self.reads_ahead) + waiting + _SPARE_REGISTERS
+        return self.fragments * (sums + queries) + of_b * (1 + self.reads_ahead) + waiting + spare
 
     @property
     def problem(self) -> str:
@@ -137,6 +144,8 @@ class Tile:
             return f"its instruction takes at least {least} keys"
         if self.spec.given.page_size and self.tile_n > target.wave_size:
             return f"each lane looks up one key's page, so it takes at most {target.wave_size} keys"
+        if target.major > 9 and self.value_fragments * self.instruction.sums_per_lane > _MOST_RDNA_SUMS:
+            return "its sums would crowd the registers"
         if self.lds_bytes > target.lds_bytes:
             return f"it needs {self.lds_bytes} bytes of LDS, and a workgroup has {target.lds_bytes}"
         return f"a lane needs about {self.registers} registers, and has {limit}" * (self.registers > limit)
@@ -157,7 +166,7 @@ def check_numbers(numbers: Mapping[str, Any], target: Target) -> None:
 
 def tiles_for(
     spec: Spec, target: Target, numbers: Mapping[str, Any], chosen: tuple[str, ...], is_split: bool
-) -> Iterator[Tile]:
+) -> list[Tile]:
     """Those that fit, the best first. Numbers that the user did not choose are halved as needed."""
 
     def tried(name: str) -> list[int]:
@@ -165,17 +174,18 @@ def tiles_for(
 
     down, waves = ([1], [1, 2, 4]) if is_split else (tried("fragments"), tried("waves"))
     across = tried("split_tile_n" if is_split else "tile_n")
-    first, found = None, False
-    for count, fragments, tile_n, ahead, in_lds in product(
-        waves, down, across, tried("reads_ahead") or [0], (False, True)
-    ):
-        tile = Tile(spec, target, is_split, count, fragments, tile_n, ahead, numbers["slack"], numbers["direct_to_lds"])
-        tile = replace(tile, keeps_queries_in_lds=in_lds)
-        first = first or tile
-        if not tile.problem:
-            found = True
-            yield tile
-    if first and not found:
+    fixed = {name: numbers[name] for name in ("slack", "direct_to_lds")}
+    smalls = [True] if is_split or target.matrix != "MFMA" else [False, True]
+    tiles = [
+        Tile(
+            spec, target, is_split, *sizes, **fixed, passes=passes, has_small_fragments=small, keeps_queries_in_lds=kept
+        )
+        for passes, small in product((1, 2, 4), smalls)
+        for *sizes, kept in product(waves, down, across, tried("reads_ahead") or [0], (False, True))
+    ]
+    if not (fitting := [tile for tile in tiles if not tile.problem]):
+        first = tiles[0]
         raise SpecError(
             f"the {first.tile_m}x{first.tile_n} tile is illegal for {spec} on {target.name}: {first.problem}"
         )
+    return fitting

@@ -10,7 +10,7 @@ from wavesmith.codegen.expression import exponentials
 from wavesmith.codegen.expression.conversions import from_storage, storage_type
 from wavesmith.codegen.expression.lowering import lower, operation
 from wavesmith.codegen.values import Value, where
-from wavesmith.dtypes import BOOL, F32
+from wavesmith.dtypes import BOOL, DTYPES, F32
 from wavesmith.ops.attention.tasks import Row, Task, element
 
 # A row's maximum starts here, and not at -inf, so that a hidden score less the maximum is never NaN.
@@ -26,6 +26,9 @@ def highest(first: Value, second: Value | float) -> Value:
 
 
 def power_of_two(code: Emitter, x: Value) -> Value:
+    """One instruction on a GPU, where a subnormal result is zero."""
+    if code.target.driver == "hip":
+        return code.intrinsic("amdgcn.exp2", [x], "f32")
     return exponentials.exp2(x) if code.target.driver == "cpu" else x.apply("math.exp2", flags="fastmath<afn>")
 
 
@@ -54,7 +57,7 @@ class Scores:
         task, code = self.task, self.task.program.code
         if not task.spec.given.mask:
             return None
-        dtype = task.program.type_of("mask")
+        dtype = DTYPES[task.spec.given.mask]
         step = task.program.word("mask_stride3").to("trunci", "i32") * dtype.size
         pointer = code.advance(self.mask_row(row), smaller(key, task.end - 1) * step)
         return from_storage(code.load_constant(pointer, storage_type(dtype), dtype.size), dtype)

@@ -56,12 +56,14 @@ class Task:
     tile_m: int
     tile_n: int
     is_split: bool = False
+    passes: int = 1
 
     def __post_init__(self) -> None:
         program, code = self.program, self.program.code
         tasks, kv_heads, slots, splits, self.group = program.words("tasks kv_heads slots splits group")
         # Heads go round fastest, as dies do. Later queries have more keys, so they start first.
         rest, self.kv_head = map(code.uniform, divide(program.workgroup_of(tasks), kv_heads))
+        rest, self.pass_number = divide(rest, self.passes)
         rest, self.split = map(code.uniform, divide(rest, splits)) if self.is_split else (rest, code.number(0))
         self.batch, slot = map(code.uniform, divide(rest, slots))
         self.sequence, self.first_query, self.first_key = self.batch, code.number(0), code.number(0)

@@ -60,12 +60,14 @@ def _call(spec: Spec, name: str, arrays: list[Any], words: dict[str, Formula]) -
     return structs.replace(call_of(name, arrays, **words, **scalars), times=times)
 
 
-def variant_of(spec: Spec, target: Target, numbers: Mapping[str, Any], tile_m: int, is_split: bool) -> Variant:
+def variant_of(
+    spec: Spec, target: Target, numbers: Mapping[str, Any], tile_m: int, is_split: bool = False, passes: int = 1
+) -> Variant:
     sizes, arrays, requires = spec.sizes, _arrays(spec), list(views(spec, target))
     results = [arrays.pop(each.name) for each in spec.signature.outputs]
     slots = "queries * group // tile + sequences + 1" if spec.given.ends else "cdiv(queries * group, tile)"
     words = {"slots": formula(slots, **sizes, tile=tile_m), "splits": 1}
-    tasks = formula("batches * kv_heads * slots", **sizes, **words)
+    tasks = formula("batches * kv_heads * slots * passes", **sizes, **words, passes=passes)
     if is_split:
         wanted = "max(1, min(most, cdiv(min(keys, 2 * window), least), cdiv(units * waves, max(1, tasks))))"
         known = {"most": MOST_SPLITS, "least": _LEAST_KEYS, "waves": numbers["waves_per_cu"], "tasks": tasks}
