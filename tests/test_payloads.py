@@ -23,6 +23,7 @@ ENTRIES = {
     "gemm": {"op": "linear", "dtype": "f32", "bias": True, "schedule": TILE},
     "quantized_linear": {"op": "quantized_linear", "format": "nf4", "dtype": "f16"},
     "quantize_matrix": {"op": "dequantize_matrix", "format": "int4", "dtype": "f32"},
+    "attention": {"op": "attention", "dtype": "f16", "size": 32},
     "experts": {"op": "grouped_linear", "dtype": "f16", "biases": ["bias"], "transposed": True, "k": 1},
 }
 
@@ -54,6 +55,7 @@ def test_every_family_is_here():
         ("gemm", r"(%addf_\d+ = arith.)addf", r"\1subf"),
         ("quantized_linear", "arith.addf", "arith.subf"),
         ("quantize_matrix", "arith.subf", "arith.addf"),
+        ("attention", "arith.addf", "arith.subf"),
         ("experts", "arith.addf", "arith.subf"),
     ],
 )

@@ -15,6 +15,7 @@ def cases(device):
     x, w, bias = (small_integers(*shape).half().to(device) for shape in ((5, 64), (48, 64), (48,)))
     flat, stack, ends = x.flatten(), w.view(2, 24, 64), torch.tensor([2, 5], device=device)
     routing = torch.tensor([[0], [1], [1], [0], [1]], device=device), x[:, :1] / 64
+    ones = torch.ones_like(w)[None, None]
     gate_up, down = stack[:, :16], w.view(2, 64, 24)[..., :8]
     return {
         "elementwise": lambda: (("a * b, a > b", [x.T, x[:, 0]]), [x.T * x[:, 0], x.T.gt(x[:, 0])]),
@@ -30,6 +31,7 @@ def cases(device):
         # NF4 holds -1, 0 and 1 exactly.
         "quantized_linear": lambda: ((x, OPS.quantize(w.sign()), 48, bias), x @ w.sign().T + bias),
         "grouped_linear": lambda: ((x, [stack], 24, ends), torch.cat([x[:2] @ stack[0].T, x[2:] @ stack[1].T])),
+        "scaled_dot_product_attention": lambda: ((x[None, None], w[None, None] * 0, ones), ones[:, :, :5]),
         "moe": lambda: ((x, [gate_up], [down], *routing, down.shape), ws.moe(x, gate_up, down, *routing)),
     }
 

@@ -14,6 +14,7 @@ SUITES = (
     "quantized_linear",
     "weight_formats",
     "experts",
+    "attention",
     "calls",
     "programs",
     "models",

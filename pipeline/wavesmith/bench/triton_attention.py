@@ -70,8 +70,8 @@ def launch(q: Any, k: Any, v: Any, out: Any, causal: bool, rows: int, keys: int,
 
 def estimates(target: str, shapes: list[tuple[int, ...]], causal: bool) -> Iterator[tuple[float, str]]:
     """Seconds in bf16 with each tile that fits the chip. `shapes` are those of q, k and v."""
-    arrays = [torch.zeros(shape, dtype=torch.bfloat16) for shape in (*shapes, shapes[0])]
+    q, k, v, out = (torch.zeros(shape, dtype=torch.bfloat16) for shape in (*shapes, shapes[0]))
     for (rows, keys, warps), stages in product(_TILES, _STAGES):
-        work = partial(launch, *arrays, causal, rows, keys, num_warps=warps, num_stages=stages)
+        work = partial(launch, q, k, v, out, causal, rows, keys, num_warps=warps, num_stages=stages)
         with simulate(target) as device, suppress(triton.OutOfResources):
             yield device.estimate(work)[0].seconds, f"{rows}x{keys}, {warps} warps, {stages} stages"

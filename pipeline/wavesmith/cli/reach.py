@@ -17,6 +17,8 @@ _CHOOSING = {
     "gemm": {"tiles", "shapes"},
     "quantized_linear": {"tiles", "narrow_tiles", "few_rows", "waves_per_cu"},
 }
+# A number by which a dispatch of a program shows its family.
+_MARKS = {"slack": "attention", "task_rows": "attention", "tile_m": "gemm"}
 
 
 class Taker(NamedTuple):
@@ -30,7 +32,8 @@ def takers_in(bundles: Iterable[Bundle]) -> Iterator[Taker]:
         family = bundle.manifest.kernels[0].family
         for module in bundle.manifest.modules:
             for dispatch in module.dispatches:
-                kind = family if family != "program" else "gemm" if "tile_m" in dispatch.schedule else "elementwise"
+                marked = (kind for number, kind in _MARKS.items() if number in dispatch.schedule)
+                kind = family if family != "program" else next(marked, "elementwise")
                 known = family_taker(TARGETS[module.target], kind).numbers
                 yield Taker(module.target, kind, known & {*dispatch.schedule, *_CHOOSING.get(kind, ())})
 

@@ -102,7 +102,7 @@ class ThreadProgram:
         holder = name if isinstance(self.call.arguments.get(name), Memory) else "scratch"
         binding = Binding(holder, self.type_of(holder))
         memory = self.code.pointer_to(Value(self.code, f"%{holder}_memory", binding.memory), GLOBAL)
-        return self.code.advance(memory, self.word(f"{name}_offset") * binding.dtype.size)
+        return self.code.advance(memory, widen(self.word(f"{name}_offset")) * binding.dtype.size)
 
     def matrix(
         self, name: str, dtype: DType, strides: Sequence[Value | int | None], batch: Value | None = None

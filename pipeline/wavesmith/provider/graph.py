@@ -15,6 +15,7 @@ FORMAT = 1
 # JSON has no numbers for these, so a node names them.
 NAMED_NUMBERS = {"inf": math.inf, "-inf": -math.inf, "nan": math.nan}
 REDUCTIONS = ("sum", "mean", "amax", "amin", "argmax", "argmin")
+ATTENTIONS = ("attention", "causal_attention")
 
 Number = bool | int | float
 Shape = tuple[int, ...]
@@ -134,6 +135,9 @@ def _result_shape(op: str, given: Sequence[Shape]) -> Shape:
         if depth != 2 * length:
             raise ValueError
         return (*leading, columns)
+    if op in ATTENTIONS:
+        (batch, heads, queries, _), _, (_, _, _, size), *_ = given
+        return batch, heads, queries, size
     if op in REDUCTIONS:
         ((*leading, _),) = given
         return (*leading, 1)

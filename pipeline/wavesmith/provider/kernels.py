@@ -13,6 +13,7 @@ from wavesmith.codegen.expression.syntax import MAX_OPERATIONS, parse
 from wavesmith.codegen.tiles.instructions import instructions_for
 from wavesmith.dtypes import I64, DType, find_dtype
 from wavesmith.errors import SpecError
+from wavesmith.ops.attention.functions import check_views
 from wavesmith.ops.elementwise.spec import Spec
 from wavesmith.ops.gemm import spec as gemm
 from wavesmith.ops.inputs import Input
@@ -21,7 +22,7 @@ from wavesmith.ops.rowwise import spec as rowwise
 from wavesmith.ops.select import spec as select_spec
 from wavesmith.ops.weights.schemes import flat_scheme
 from wavesmith.provider.expressions import Origin, Writer, is_on_rows, is_pointwise
-from wavesmith.provider.graph import REDUCTIONS, Graph, Node, Shape, shapes_of
+from wavesmith.provider.graph import ATTENTIONS, REDUCTIONS, Graph, Node, Shape, shapes_of
 from wavesmith.runtime.arrays import Borrowed
 from wavesmith.runtime.binding import Given
 from wavesmith.runtime.folds.broadcast import broadcast_shape
@@ -51,6 +52,8 @@ def kernel_for(graph: Graph, target: Target, by_rows: bool = False) -> Kernel:
     """With `by_rows`, a pointwise graph too gets a rowwise kernel."""
     if len(graph.nodes) > MAX_OPERATIONS:
         raise SpecError(f"the graph has {len(graph.nodes)} nodes; one kernel takes {MAX_OPERATIONS}")
+    if any(node.op in ATTENTIONS for node in graph.nodes):
+        return _attention(graph, target)
     others = [node for node in graph.nodes if not is_pointwise(node)]
     leading = [node for node in others if not is_on_rows(node)]
     for node in leading:
@@ -185,6 +188,24 @@ def _quantized_linear(graph: Graph, node: Node, shapes: Mapping[str, Shape]) -> 
         return ws.linear(rows, weight, **epilogue.options(arrays), device=device)
 
     return Kernel(epilogue.description, call, epilogue.origins)
+
+
+def _attention(graph: Graph, target: Target) -> Kernel:
+    node, *others = graph.nodes
+    if others or graph.outputs.keys() != {node.output} or graph.inputs.keys() != set(node.sources):
+        raise SpecError("an attention is a graph of its own, which fuses nothing")
+    if len(node.inputs) not in (4, 5) or node.sources != [*node.inputs[:3], *node.inputs[4:]]:
+        raise SpecError("an attention takes q, k, v, a scale that is a number, and perhaps a mask")
+    names = dict(zip(("q", "k", "v", "mask"), node.sources, strict=False))
+    options: dict[str, Any] = {"causal": node.op == "causal_attention", "scale": node.inputs[3]}
+    given = {own: graph.inputs[name].view(0, HOST) for own, name in names.items()}
+    check_views(given, graph.outputs[node.output].view(0, HOST), target, **options)
+
+    def call(arrays: Arrays, device: Holding) -> object:
+        tensors = {own: arrays[name] for own, name in names.items()}
+        return ws.attention(**tensors, **options, out=arrays[node.output], device=device)
+
+    return Kernel(node.op, call, {})
 
 
 def _select(graph: Graph, node: Node, shapes: Mapping[str, Shape]) -> Kernel:

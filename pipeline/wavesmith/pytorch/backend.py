@@ -4,6 +4,7 @@ An ATen graph goes through `lowering`, `inlining`, `fusion` and `sharing`. Then 
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache, partial
 from typing import Any
@@ -17,6 +18,7 @@ from torch.autograd import forward_ad
 from wavesmith.errors import ArgumentError, DeviceError, suggest
 from wavesmith.provider import Provider
 from wavesmith.pytorch import reports
+from wavesmith.pytorch.attention import Attention, take_attention
 from wavesmith.pytorch.decompositions import decompositions
 from wavesmith.pytorch.fusion import Fusion
 from wavesmith.pytorch.gpu_graphs import GpuGraphs
@@ -79,8 +81,17 @@ class _Options:
         if self.matmul == "never":
             raise Left('the matmul option is "never"')
 
-    def grouped(self, node: fx.Node, phase: str) -> GroupedProduct:
+    def wants_attention(self, place: Any) -> bool:
+        """On a real CPU, PyTorch's is the faster."""
+        with suppress(Left):
+            is_cpu = self.provider_for(place).device.target.driver == "cpu"
+            return self.matmul == "always" or (self.matmul == "faster" and not is_cpu)
+        return False
+
+    def stand_in(self, node: fx.Node, phase: str) -> GroupedProduct | Attention:
         provider = self.provider_for(value_of(node).device)
+        if node.target is not torch.ops.aten._grouped_mm.default:
+            return Attention(provider.device, self.matmul == "faster" and isinstance(provider.device, Gpu))
         self._check_product([value_of(node).dtype], provider, phase)
         return GroupedProduct.of(node, provider.device, self.matmul == "faster")
 
@@ -100,6 +111,7 @@ def compile_graph(
         raise ArgumentError(f"the wavesmith backend has no mode {mode!r}; {suggest(mode, _MODES)}")
     chosen = _Options.read({**_MODES[mode or "default"], **(options or {})})
     graphs = GpuGraphs()
+    take_attention(module, chosen.wants_attention)
 
     def compiler(phase: str, aten: fx.GraphModule, given: Sequence[Any]) -> Any:
         run = _compile_aten(chosen, aten, phase)
@@ -132,7 +144,7 @@ def _compile_aten(options: _Options, module: fx.GraphModule, phase: str) -> Call
     write_in_place(graph, saves_tensors=phase == "forward")
     uses_gpu = any(getattr(value_of(node), "is_cuda", False) for node in graph.nodes)
     lowered = Lowered(
-        module, graph, partial(options.check, uses_gpu=uses_gpu, phase=phase), partial(options.grouped, phase=phase)
+        module, graph, partial(options.check, uses_gpu=uses_gpu, phase=phase), partial(options.stand_in, phase=phase)
     )
     tasks = inline(lowered.tasks, lowered.changes, options.fits)
     tasks = share_launches(Fusion(tasks, lowered.changes, options.fits).tasks)

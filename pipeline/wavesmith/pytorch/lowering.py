@@ -36,16 +36,16 @@ _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
 
 
 class Lowered:
-    """`check` raises Left for a kernel that is not to be ours, and so does `grouped` for such a product."""
+    """`check` raises Left for a kernel that is not to be ours, and so does `stand_in` for an op that we run whole."""
 
     def __init__(
         self,
         module: fx.GraphModule,
         graph: fx.Graph,
         check: Callable[[Kernel], None],
-        grouped: Callable[[fx.Node], Any],
+        stand_in: Callable[[fx.Node], Any],
     ) -> None:
-        self._module, self._check, self._grouped = module, check, grouped
+        self._module, self._check, self._stand_in = module, check, stand_in
         self._places: dict[fx.Node, Any] = {}  # a View, a list of them, or a Buffer that is opaque
         self._symbols: set[Any] = set()
         self.tasks: list[list[Task]] = []  # for each op
@@ -118,8 +118,8 @@ class Lowered:
             return []
         if is_operator(node):
             try:
-                if node.target is aten._grouped_mm.default:
-                    function = self._grouped(node)
+                if node.target in (aten._grouped_mm.default, torch.ops.wavesmith.scaled_dot_product_attention.default):
+                    function = self._stand_in(node)
                     return [replace(self._as_call(node), function=function)]
                 return self._as_kernels(node)
             except Left as reason:

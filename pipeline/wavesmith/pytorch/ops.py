@@ -16,7 +16,7 @@ from wavesmith.ops.elementwise.spec import Spec
 from wavesmith.ops.inputs import Input
 from wavesmith.ops.quantize.spec import Spec as QuantizeSpec
 from wavesmith.ops.weights.schemes import MATRIX_FORMATS, Scheme, scheme_of
-from wavesmith.pytorch import weight_ops
+from wavesmith.pytorch import attention, weight_ops
 
 _kernel = lru_cache(1024)(ws.elementwise)
 
@@ -156,3 +156,4 @@ _define("linear", _linear, _linear_result)
 _define("quantized_linear", weight_ops.quantized_linear, weight_ops.product_result, weight_ops.linear_backward)
 _define("grouped_linear", weight_ops.grouped_linear, weight_ops.product_result, weight_ops.grouped_backward)
 _define("moe", weight_ops.moe, lambda x, *others, **named: x.new_empty(x.shape))
+_define("scaled_dot_product_attention", attention.attention, attention.result_of)

@@ -1,13 +1,14 @@
-"""wavesmith under transformers: quantized checkpoints and experts run on our kernels. See docs/transformers.md."""
+"""wavesmith under transformers: quantized checkpoints, experts and attention run on our kernels."""
 
 from typing import Any
 
+from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.moe import ExpertsInterface
 from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING, AUTO_QUANTIZER_MAPPING
 
 from wavesmith.errors import ArgumentError
 from wavesmith.runtime.devices import Gpu, find_device
-from wavesmith.transformers import experts, layers, quantizer
+from wavesmith.transformers import attention, experts, layers, quantizer
 
 __all__ = ["disable", "enable"]
 _USUAL_CONFIGS: dict[str, Any] = dict(AUTO_QUANTIZATION_CONFIG_MAPPING)
@@ -19,6 +20,8 @@ def enable(device: str | None = None) -> None:
         raise ArgumentError("enable takes a simulated device; to use a GPU, load the model there")
     layers.Options.device = device
     ExpertsInterface.register(layers.IMPLEMENTATION, experts.forward)
+    AttentionInterface.register(layers.IMPLEMENTATION, attention.forward)
+    AttentionMaskInterface.register(layers.IMPLEMENTATION, attention.make_mask)
     # The functions that register refuse a name that is taken, and a checkpoint names its own.
     for method in quantizer.TAKEN:
         AUTO_QUANTIZATION_CONFIG_MAPPING[method], AUTO_QUANTIZER_MAPPING[method] = quantizer.Config, quantizer.Quantizer

@@ -24,7 +24,7 @@ from wavesmith.codegen.tiles.wide_stores import TradingTileProgram
 from wavesmith.codegen.values import Value
 from wavesmith.compiler.dispatches.contraction import SUM, Array, Contraction, Factor
 from wavesmith.compiler.dispatches.replay import Replay
-from wavesmith.compiler.dispatches.source import LeftToIree
+from wavesmith.compiler.dispatches.source import LeftToIree, Window
 from wavesmith.dtypes import DType
 from wavesmith.isa.summary import CodeSummary
 from wavesmith.targets import Target
@@ -44,6 +44,23 @@ def _letter(product: Contraction, factor: Factor, outer: int, letters: str) -> s
     if (product.k_size.constant or 1) % per_chunk:
         raise LeftToIree(f"it computes a factor as it goes, and K is not a fixed multiple of {per_chunk}")
     return letters[along_outer and not (product.sizes[outer].constant or 1) % per_chunk]
+
+
+def number_of(code: Emitter, value: lanes.Value, mlir_type: str = "i64") -> Value | int:
+    return Value(code, value.name, "index").to("index_cast", mlir_type) if value.constant is None else value.constant
+
+
+def first_element(code: Emitter, window: Window, offset: Value | int) -> Value:
+    """A pointer, `offset` elements into a window's memory."""
+    base, parts, count = (
+        f"memref<{window.dtype.mlir}, {GLOBAL_MEMORY}>",
+        f"%parts_{len(code.lines)}",
+        1 + 2 * window.rank,
+    )
+    types = f"{window.memory.type} -> {base}{', index' * count}"
+    code.effect(f"{parts}:{1 + count} = memref.extract_strided_metadata {window.memory} : {types}")
+    first = Value(code, f"{parts}#1", "index").to("index_cast", "i64") + offset
+    return code.advance(code.pointer_to(Value(code, f"{parts}#0", base), GLOBAL), first * window.dtype.size)
 
 
 class ProductKernel:
@@ -124,26 +141,14 @@ class ProductKernel:
         self.code.when(is_wide, partial(write, wide), partial(write, narrow))
 
     def _number(self, value: lanes.Value, mlir_type: str = "i64") -> Value | int:
-        return (
-            Value(self.code, value.name, "index").to("index_cast", mlir_type)
-            if value.constant is None
-            else value.constant
-        )
+        return number_of(self.code, value, mlir_type)
 
     def _matrix(self, array: Array, rows: int, columns: int, dtype: DType | None = None) -> Matrix:
         """`dtype` is what the array's elements stand for, if they are only its bits."""
-        code, window, memory = self.code, array.window, array.window.memory
-        base, parts, count = (
-            f"memref<{window.dtype.mlir}, {GLOBAL_MEMORY}>",
-            f"%parts_{len(code.lines)}",
-            1 + 2 * window.rank,
-        )
-        types = f"{memory.type} -> {base}{', index' * count}"
-        code.effect(f"{parts}:{1 + count} = memref.extract_strided_metadata {memory} : {types}")
-        first = Value(code, f"{parts}#1", "index").to("index_cast", "i64") + self._number(array.offset)
+        window, first = array.window, self.code.number(self._number(array.offset), "i64")
         for loop, index in self._batch.items():
             first += widen(index) * self._number(array.strides[loop])
-        pointer = code.advance(code.pointer_to(Value(code, f"{parts}#0", base), GLOBAL), first * window.dtype.size)
+        pointer = first_element(self.code, window, first)
         return Matrix(
             pointer, dtype or window.dtype, self._number(array.strides[rows]), self._number(array.strides[columns])
         )

@@ -13,6 +13,7 @@ from wavesmith.dtypes import DTYPES, DType
 
 LOAD, STORE = "iree_tensor_ext.dispatch.tensor.load", "iree_tensor_ext.dispatch.tensor.store"
 VIEW_LOAD, VIEW_STORE = "iree_codegen.load_from_buffer", "iree_codegen.store_to_buffer"
+ATTENTION = "iree_linalg_ext.attention"
 MARK = "iree_codegen.ukernel.generic"  # in our payloads, it lists what the kernel that stands in is passed
 BY_MLIR_NAME = {dtype.mlir: dtype for dtype in reversed(DTYPES.values())}
 
@@ -129,13 +130,17 @@ class Prologue:
         elif op.name == "tensor.collapse_shape":
             parts = self.shape(op.operands[0])
             sizes = [self.block.product([parts[axis] for axis in group]) for group in groups_of(op)]
-        elif op.name.startswith("linalg."):
+        elif op.name.startswith("linalg.") or op.name == ATTENTION:
             sizes = self.shape(op.operands[len(op.operands) - len(op.results) + tensor.result_number])
         elif op.name.startswith(("arith.", "math.")) or op.name in ("tensor.cast", "tensor.bitcast"):
             sizes = self.shape(next(filter(is_tensor, op.operands)))
         else:
             raise LeftToIree(f"it holds {op.name}")
         return [size if fixed < 0 else self.block.number(fixed) for size, fixed in zip(sizes, static, strict=True)]
+
+    def empty_like(self, tensor: Any) -> Value:
+        sizes = (str(size) for size, fixed in zip(self.shape(tensor), tensor.type.shape, strict=True) if fixed < 0)
+        return self.block.write(f"tensor.empty({', '.join(sizes)}) : {tensor.type}", str(tensor.type))
 
     def slice(self, op: Any, part: Any) -> tuple[list[Value], list[Value], list[Value], list[int]]:
         """Offsets, sizes and steps for each axis of the whole, and those axes that the tensor `part` keeps."""

@@ -32,6 +32,7 @@ class CpuTask:
     rows: int
 
     def write(self) -> None:
+        self.program.schedule = {"task_rows": self.rows}
         self._code, self._blocks = self.program.code, Blocks(self.program.code, "f32")
         zeros, v_size = self._blocks.zeros, rounded_up(self.spec.v_size, WIDEST_BLOCK)
         self._weights, self._sums, self._totals = (zeros(self.rows, width) for width in (TASK_KEYS, v_size, 2))

@@ -1,6 +1,6 @@
 """The attention family."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,15 +8,13 @@ from typing import Any, NamedTuple
 from wavesmith.bundle.formula import holds
 from wavesmith.bundle.manifest import Kernel
 from wavesmith.codegen.tiles.cpu_blocks import BLOCK_ROWS
-from wavesmith.codegen.tiles.instructions import Fma
-from wavesmith.compiler.build import Spills, Unit
+from wavesmith.compiler.build import Unit
 from wavesmith.errors import SpecError
-from wavesmith.isa.summary import CodeSummary
 from wavesmith.jit.family import Family, Job
 from wavesmith.ops.attention.cpu import CpuTask, most_rows
 from wavesmith.ops.attention.gpu import Workgroup
 from wavesmith.ops.attention.results import write_merge
-from wavesmith.ops.attention.schedule import Tile, check_numbers, tiles_for
+from wavesmith.ops.attention.schedule import Tile, check_numbers, lighter_tiles, tiles_for
 from wavesmith.ops.attention.spec import PAGED, PLAIN, Definition, Spec
 from wavesmith.ops.attention.variants import has_few_rows, variant_of, views
 from wavesmith.ops.thread_programs import ThreadProgram, unit_of
@@ -27,7 +25,6 @@ from wavesmith.schedules.records import Values
 from wavesmith.targets import Target
 
 _MERGING_THREADS = 256
-_LIGHTER_BY = 16  # registers; a smaller saving is seldom worth another compile
 
 
 class Design(NamedTuple):
@@ -40,42 +37,19 @@ def record_key(spec: Spec) -> Values:
     return {"op": spec.op, "dtype": spec.dtype.name, "size": spec.size, "v_size": spec.v_size}
 
 
-def _promises(tile: Tile, code: CodeSummary) -> Iterator[str]:
-    if not code.matrix_instructions and not isinstance(tile.instruction, Fma):
-        yield "it multiplies with no matrix instruction"
-    if not any(load.width == 16 for load in code.loads):
-        yield "it has no 16-byte load"
-
-
 def _gpu_unit(spec: Spec, design: Design, job: Job, tiles: Sequence[Tile]) -> Unit:
     """With the first of the tiles. If that spills, the next is tried."""
     tile, target = tiles[0], job.target
     variant = variant_of(spec, target, design.numbers, tile.tile_m, tile.is_split, tile.passes)
-    remedy = "fragments, tile_n or reads_ahead"
     written = 1 if tile.is_split else len(spec.signature.outputs)
-    programs = [ThreadProgram(variant.calls[0], target, tile.threads, written, ("tasks",), remedy=remedy)]
-    names = (
-        "waves",
-        "fragments",
-        "tile_m",
-        "tile_n",
-        "reads_ahead",
-        "slack",
-        "direct_to_lds",
-        "passes",
-        "keeps_queries_in_lds",
-    )
-    programs[0].schedule = {name: getattr(tile, name) for name in names}
-    programs[0].promises.append(lambda code: _promises(tile, code))
+    programs = [ThreadProgram(variant.calls[0], target, tile.threads, written, ("tasks",))]
     Workgroup(programs[0], tile).write()
     for call in variant.calls[1:]:
         programs.append(ThreadProgram(call, target, _MERGING_THREADS, len(spec.signature.outputs), ("rows",)))
         write_merge(programs[-1], spec)
 
     def lighter(dispatch: str) -> Unit:
-        if not (left := [each for each in tiles if each.registers <= tile.registers - _LIGHTER_BY]):
-            raise Spills(dispatch, remedy)
-        return _gpu_unit(spec, design, job, left)
+        return _gpu_unit(spec, design, job, lighter_tiles(tiles, dispatch))
 
     return replace(unit_of(job, [variant], programs, f".{variant.name}"), lighter=lighter)
 
@@ -84,7 +58,6 @@ def _cpu_unit(spec: Spec, design: Design, job: Job) -> Unit:
     rows = min(design.numbers["task_rows"], most_rows(spec))
     variant = variant_of(spec, job.target, design.numbers, rows)
     program = ThreadProgram(variant.calls[0], job.target, 1, len(spec.signature.outputs), ("tasks",))
-    program.schedule = {"task_rows": rows}
     CpuTask(program, spec, rows).write()
     return unit_of(job, [variant], [program])
 

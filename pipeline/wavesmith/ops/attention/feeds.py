@@ -94,7 +94,7 @@ class Feeds:
         """Nothing is read of keys from the task's end on: they are zeros, or repeat its last."""
         code, task, tile, spec, are_keys = self._code, self.task, self.tile, self._spec, name == "k"
         image, size, is_turned = tile.images[1 if are_keys else 2], spec.size if are_keys else spec.v_size, False
-        stride, zero = task.program.word(f"{name}_stride2"), code.number(0)
+        stride, zero = widen(task.program.word(f"{name}_stride2")), code.number(0)
         first_column = task.pass_number * tile.columns
         start = self.lds if pages else task.line(name, zero)
         if are_keys:

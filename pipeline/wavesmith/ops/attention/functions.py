@@ -6,16 +6,23 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
+from wavesmith.bundle.formula import holds
 from wavesmith.dtypes import DType, find_dtype
 from wavesmith.errors import ArgumentError
 from wavesmith.jit import Compiling, precompilable
 from wavesmith.ops.attention.family import FAMILY
-from wavesmith.ops.attention.spec import LONGEST, PAGED, PLAIN, Definition, Spec, usual_scale
+from wavesmith.ops.attention.spec import LONGEST, PAGED, PLAIN, Definition, Spec, check_size, usual_scale
+from wavesmith.ops.attention.variants import views
 from wavesmith.ops.quantize.kernels import described
 from wavesmith.runtime.binding import Given
+from wavesmith.runtime.folds import placed
 from wavesmith.runtime.kernel import Runnable
+from wavesmith.runtime.signature import Checked
 from wavesmith.runtime.views import View
 from wavesmith.schedules import Overrides, ScheduleOption, TransformOption, overrides_from
+from wavesmith.targets import Target
 
 _SCALARS = ("window", "scale", "v_scale")
 
@@ -28,16 +35,19 @@ class _Options(NamedTuple):
 
 
 def _spec(op: str, options: _Options, names: Sequence[str], given: Sequence[Given], out: tuple[DType, ...]) -> Spec:
-    views = {name: each for name, each in zip(names, given, strict=True) if isinstance(each, View)}
-    for name in (name for name in names if name not in views and name not in _SCALARS):
+    arrays = {name: each for name, each in zip(names, given, strict=True) if isinstance(each, View)}
+    for name in (name for name in names if name not in arrays and name not in _SCALARS):
         raise ArgumentError(f"{name} must be an array, not a number")
-    for name in (name for name in "qkv" if len(views[name].shape) != 4):
+    for name in (name for name in "qkv" if len(arrays[name].shape) != 4):
         axes = "pages, heads, page size" if op == PAGED and name != "q" else "batch, heads, length"
-        raise ArgumentError(f"{name} must be [{axes}, size], and its shape is {views[name].shape}")
-    q, k, v = (views[name] for name in "qkv")
-    keys: dict[str, Any] = {key: views[key].dtype.name for key in ("mask", "sinks", "lengths", "table") if key in views}
-    keys |= {"ends": views["query_ends"].dtype.name} if "query_ends" in views else {}
-    keys |= {"mask_rank": len(views["mask"].shape)} if "mask" in views else {}
+        raise ArgumentError(f"{name} must be [{axes}, size], and its shape is {arrays[name].shape}")
+    q, k, v = (arrays[name] for name in "qkv")
+    check_size("v", v.shape[3])
+    keys: dict[str, Any] = {
+        key: arrays[key].dtype.name for key in ("mask", "sinks", "lengths", "table") if key in arrays
+    }
+    keys |= {"ends": arrays["query_ends"].dtype.name} if "query_ends" in arrays else {}
+    keys |= {"mask_rank": len(arrays["mask"].shape)} if "mask" in arrays else {}
     keys |= {"page_size": k.shape[2], "cache": k.dtype.name} if op == PAGED else {}
     keys |= {"size": q.shape[3], "v_size": v.shape[3], "window": "window" in names}
     return Spec.of(op, Definition(dtype=q.dtype.name, **keys, **options._asdict()))
@@ -62,7 +72,7 @@ def _scale(scale: Any, q: Any) -> float:
 def _window(window: Any) -> int | None:
     if window is not None and (isinstance(window, bool) or not isinstance(window, numbers.Integral) or window < 1):
         raise ArgumentError(f"window must be a number of keys, at least 1, not {window!r:.40}")
-    return window and min(int(window), LONGEST)
+    return None if window is None else min(int(window), LONGEST)
 
 
 def _call(op: str, inputs: Mapping[str, Any], options: _Options, overrides: Overrides, **how: Any) -> Any:
@@ -73,6 +83,15 @@ def _call(op: str, inputs: Mapping[str, Any], options: _Options, overrides: Over
     softcap = None if options.softcap is None else _finite("softcap", options.softcap)
     given = {name: each for name, each in inputs.items() if each is not None or name in ("q", "k", "v")}
     return _kernel(op, options._replace(softcap=softcap), tuple(given), overrides)(*given.values(), **how)
+
+
+def check_views(arrays: Mapping[str, View], out: View, target: Target, causal: bool, scale: Any) -> None:
+    """Raises unless `attention` takes these without a copy. It compiles nothing."""
+    given: list[Given] = [*arrays.values(), _finite("scale", scale)]
+    spec = _spec(PLAIN, _Options(causal, None, None, False), [*arrays, "scale"], given, ())
+    Checked(structs.replace(spec.signature, name=PLAIN), [*given, out])
+    if not all(holds(each, list(map(placed, [*given, out]))) for each in views(spec, target)):
+        raise ArgumentError(f"each head's elements must be consecutive{' and aligned' * target.needs_aligned_vectors}")
 
 
 @precompilable

@@ -33,6 +33,8 @@ class Workgroup:
 
     def write(self) -> None:
         tile, self._code = self.tile, self.program.code
+        self.program.schedule = tile.numbers()
+        self.program.promises.append(tile.broken_promises)
         self._lds = self._code.allocate_lds(tile.lds_bytes)
         self._task = Task(self.program, tile.spec, tile.tile_m, tile.tile_n, tile.is_split, tile.passes)
         self._code.when(self._task.height > 0, self._write_rows)

@@ -1,16 +1,18 @@
 """From a chip's numbers to the tiles that suit one attention on it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
 
-from wavesmith.codegen.tiles.instructions import Instruction, instructions_for
+from wavesmith.codegen.tiles.instructions import Fma, Instruction, instructions_for
 from wavesmith.codegen.tiles.lds import Image
 from wavesmith.codegen.tiles.product import CHUNK, Factor, Product
 from wavesmith.codegen.tiles.tiling import image_for, register_limit
+from wavesmith.compiler.build import Spills
 from wavesmith.errors import SpecError
+from wavesmith.isa.summary import CodeSummary
 from wavesmith.ops.attention.layouts import Layout, layout_of
 from wavesmith.ops.attention.spec import Spec
 from wavesmith.targets import Target
@@ -25,6 +27,8 @@ _CHOICES = {
     "few_rows": range(1025),
     "waves_per_cu": range(1, 129),
 }
+_RECORDED = "waves", "fragments", "tile_m", "tile_n", "reads_ahead", "slack", "direct_to_lds", "passes"
+_LIGHTER_BY = 16  # registers; a smaller saving is seldom worth another compile
 _LEAST_ROW_BYTES = 64
 _SPARE_REGISTERS = 32  # for addresses, the rows' maxima and totals, and weights on their way; RDNA needs more
 _MOST_RDNA_SUMS = 96  # for each of a lane's rows
@@ -149,6 +153,22 @@ class Tile:
         if self.lds_bytes > target.lds_bytes:
             return f"it needs {self.lds_bytes} bytes of LDS, and a workgroup has {target.lds_bytes}"
         return f"a lane needs about {self.registers} registers, and has {limit}" * (self.registers > limit)
+
+    def numbers(self) -> dict[str, int | bool | str]:
+        return {name: getattr(self, name) for name in _RECORDED}
+
+    def broken_promises(self, code: CodeSummary) -> Iterator[str]:
+        if not code.matrix_instructions and not isinstance(self.instruction, Fma):
+            yield "it multiplies with no matrix instruction"
+        if not any(load.width == CHUNK for load in code.loads):
+            yield f"it has no {CHUNK}-byte load"
+
+
+def lighter_tiles(tiles: Sequence[Tile], dispatch: str) -> list[Tile]:
+    """For when the first has spilled."""
+    if not (left := [each for each in tiles if each.registers <= tiles[0].registers - _LIGHTER_BY]):
+        raise Spills(dispatch, "fragments, tile_n or reads_ahead")
+    return left
 
 
 def _halvings(number: int) -> list[int]:

@@ -58,7 +58,7 @@ class Scores:
         if not task.spec.given.mask:
             return None
         dtype = DTYPES[task.spec.given.mask]
-        step = task.program.word("mask_stride3").to("trunci", "i32") * dtype.size
+        step = task.program.word("mask_stride3") * dtype.size
         pointer = code.advance(self.mask_row(row), smaller(key, task.end - 1) * step)
         return from_storage(code.load_constant(pointer, storage_type(dtype), dtype.size), dtype)
 

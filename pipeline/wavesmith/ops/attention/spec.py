@@ -22,6 +22,7 @@ from wavesmith.ops.quantize.spec import VALUE_TYPES
 PLAIN, PAGED = "attention", "paged_attention"
 POSITIONS = ("batch", "head", "q_idx", "kv_idx", "q_len", "kv_len")
 SIZE_STEP, LARGEST_SIZE, LONGEST = 8, 256, 2**28
+_MOST_TOKENS = 2**23  # along an array, so that a head has fewer than 2**31 elements
 _MASK_AXES = ("batches", "heads", "queries", "keys")
 
 
@@ -46,6 +47,17 @@ class Definition(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     cache: str = ""
 
 
+def takes_size(size: int) -> bool:
+    return 0 < size <= LARGEST_SIZE and size % SIZE_STEP == 0
+
+
+def check_size(name: str, size: int) -> None:
+    if not takes_size(size):
+        raise SpecError(
+            f"the head size of {name} is {size}, and must be a multiple of {SIZE_STEP} up to {LARGEST_SIZE}"
+        )
+
+
 def _type(name: str, given: str, allowed: tuple[DType, ...]) -> str:
     if given and find_dtype(given) not in allowed:
         raise SpecError(f"{name} must be {' or '.join(each.name for each in allowed)}, not {given}")
@@ -67,9 +79,8 @@ class Spec:
             raise SpecError(f"page_size, table and cache are for {PAGED}, not for {op}")
         elif given.ends and given.lengths:
             raise SpecError("packed sequences take their lengths from key_ends, so they take no lengths")
-        for name, size in (("q and k", given.size), ("v", given.v_size or given.size)):
-            if not 0 < size <= LARGEST_SIZE or size % SIZE_STEP:
-                raise SpecError(f"the head size of {name} is {size}, and must be a multiple of 8 up to {LARGEST_SIZE}")
+        check_size("q and k", given.size)
+        check_size("v", given.v_size or given.size)
         if given.softcap is not None and not 2.0**-100 < given.softcap < 2.0**100:
             raise SpecError(f"softcap must be a finite number above 0, not {given.softcap}")
         if not 1 <= given.mask_rank <= len(_MASK_AXES):
@@ -163,6 +174,7 @@ class Spec:
         given, sizes = self.given, self.sizes
         requires = ["kv_heads > 0 and heads % kv_heads == 0", "keys <= most", "queries * group <= most"]
         requires += [f"batches * heads * (queries + sequences) < {2**31 - 2**20}", "window > 0"]
+        requires += [f"queries < {_MOST_TOKENS}", *[f"keys < {_MOST_TOKENS}"] * (not given.page_size)]
         requires += ["batches == 1 and sequences > 0"] * bool(given.ends)
         requires += [f"mask_{each} == 1 or mask_{each} == {each}" for each in _MASK_AXES if f"mask_{each}" in sizes]
         rows = "batches", "heads", "queries"

@@ -21,7 +21,8 @@ def element(program: ThreadProgram, name: str, *indices: Value) -> Value:
     """A pointer into an array. Axes that are not given are at 0."""
     pointer = program.start(name)
     for axis, index in enumerate(indices):
-        step = program.word(f"{name}_stride{axis}") * program.type_of(name).size
+        stride = program.word(f"{name}_stride{axis}")
+        step = (stride if stride.type == "i64" else stride.to("extsi", "i64")) * program.type_of(name).size
         pointer = program.code.advance(pointer, widen(index) * step)
     return pointer
 

@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from msgspec import structs
-
 from wavesmith.bundle.conventions import Array, arrays_of, tests
 from wavesmith.bundle.conventions.matrix import REACH
 from wavesmith.bundle.formula import Formula, formula
-from wavesmith.bundle.manifest import FunctionCall, Variant
+from wavesmith.bundle.manifest import FunctionCall, Variant, Word
 from wavesmith.bundle.scalars import as_given
 from wavesmith.codegen.tiles.product import CHUNK
 from wavesmith.ops.attention.results import MOST_SPLITS, QUAD, TEAM, part_bytes
@@ -18,6 +16,7 @@ from wavesmith.targets import Target
 
 WHOLE, SPLIT = "whole", "split"
 _LINES = ("q", "k", "v", "out")
+_WIDE_STRIDES = {"q": 1, "out": 1, "k": 2, "v": 2, "mask": 2}  # how many of each one's first axes
 _LEAST_KEYS = 128  # in a split
 _MANY_KEYS = 1024  # from here on, splitting pays wherever whole rows would leave most of the chip idle
 
@@ -36,6 +35,8 @@ def views(spec: Spec, target: Target) -> Iterator[Formula]:
     for name in ("k", "v") * (target.driver != "cpu" and not spec.given.page_size):
         near = "size(x, 2) < 2 or stride(x, 2) >= 0 and stride(x, 2) * item * rows < reach"
         yield arrays[name].formula(near, rows=LARGEST_SIZE, reach=REACH)
+    for word in (word for array in arrays.values() for _, word in _steps(spec, array) if word.dtype == "i32"):
+        yield formula("max(word, -word) < reach", word=word.formula, reach=REACH)
     if spec.given.mask:
         yield arrays["mask"].formula("max(stride(x, -1), -stride(x, -1)) * item * size(x, -1) < reach", reach=REACH)
 
@@ -48,16 +49,21 @@ def has_few_rows(spec: Spec, numbers: Mapping[str, Any]) -> Formula:
     return formula(test, **spec.sizes, few=numbers["few_rows"], many=_MANY_KEYS, lanes=lanes)  # type: ignore[no-any-return]
 
 
+def _steps(spec: Spec, array: Array) -> Iterator[tuple[str, Word]]:
+    """Its offset and strides. IREE passes a dispatch at most 64 words, so only those that may be huge take two."""
+    rank = 4 if array.name == "mask" else len(spec.signature.parameters[array.position].shape or ())
+    wide = _WIDE_STRIDES.get(array.name)
+    yield f"{array.name}_offset", Word("i64" if wide else "i32", array.formula("offset(x)"))
+    for axis in range(rank - (array.name in _LINES)):
+        stride = array.formula("stride(x, axis) * (size(x, axis) > 1)", axis=axis - rank)  # an axis of one broadcasts
+        yield f"{array.name}_stride{axis}", Word("i64" if axis < (wide or 0) else "i32", stride)
+
+
 def _call(spec: Spec, name: str, arrays: list[Any], words: dict[str, Formula]) -> FunctionCall:
-    words = dict(words)
-    for array in (each for each in arrays if isinstance(each, Array)):
-        rank = 4 if array.name == "mask" else len(spec.signature.parameters[array.position].shape or ())
-        for axis in range(rank - (array.name in _LINES)):
-            text = "stride(x, axis) * (size(x, axis) > 1)"  # an axis of one broadcasts
-            words[f"{array.name}_stride{axis}"] = array.formula(text, axis=axis - rank)
+    steps = dict(step for each in arrays if isinstance(each, Array) for step in _steps(spec, each))
     scalars = {each: as_given(spec.names.index(each), "f64") for each in ("scale", "v_scale") if each in spec.names}
     times = formula("batches * heads * queries > 0", **spec.sizes)
-    return structs.replace(call_of(name, arrays, **words, **scalars), times=times)
+    return FunctionCall(name, call_of(name, arrays, **words, **scalars).arguments | steps, times)
 
 
 def variant_of(

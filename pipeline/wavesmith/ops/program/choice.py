@@ -11,13 +11,13 @@ from wavesmith.bundle.conventions.broadcast import Access
 from wavesmith.compiler import ir, library
 from wavesmith.compiler.build import Assignment
 from wavesmith.compiler.dispatches import contraction
-from wavesmith.compiler.dispatches.source import BY_MLIR_NAME, LOAD, STORE, Dispatch, LeftToIree, Prologue
+from wavesmith.compiler.dispatches.source import ATTENTION, BY_MLIR_NAME, LOAD, STORE, Dispatch, LeftToIree, Prologue
 from wavesmith.compiler.ir import element_of
 from wavesmith.errors import CompileError, SpecError, suggest
 from wavesmith.ops.elementwise.promises import Scheduled, schedule_dispatch
 from wavesmith.ops.elementwise.schedule import Schedule, schedule_for
 from wavesmith.ops.gemm.table import table_for
-from wavesmith.ops.program import elementwise, products, reductions
+from wavesmith.ops.program import attention, elementwise, products, reductions
 from wavesmith.ops.rowwise import schedule as rowwise
 from wavesmith.schedules import Overrides, Script, shipped_script
 from wavesmith.targets import Target
@@ -29,7 +29,7 @@ _KEEP = "schedule"  # DISPATCH:schedule=iree
 class DispatchInfo:
     name: str
     family: str  # empty if it keeps IREE's schedule, for `reason`
-    work: elementwise.Work | products.Work | reductions.Work | None = None
+    work: attention.Work | elementwise.Work | products.Work | reductions.Work | None = None
     reason: str = ""
 
 
@@ -45,6 +45,8 @@ def labels_of(name: str) -> list[str]:
 def recognise(dispatch: Dispatch, target: Target) -> DispatchInfo:
     try:
         _check_is_ours_to_schedule(dispatch)
+        for op in (each for each in dispatch.ops if each.name == ATTENTION):
+            return DispatchInfo(dispatch.name, "attention", attention.describe(dispatch, op, target))
         if any(op.name == "linalg.softmax" or ir.reduces(op) for op in dispatch.ops):
             return _reducing(dispatch, target)
         work = elementwise.describe(dispatch)
@@ -154,6 +156,9 @@ def _ours(dispatch: Dispatch, target: Target, overrides: Overrides, script: Scri
             dispatch, contraction.find(dispatch), info.work, target, table_for(target, overrides)
         )
         return Assignment(name, shipped_script("program"), tiles, may_give_way=is_default)
+    if isinstance(info.work, attention.Work):
+        scheduled = attention.schedule_attention(dispatch, info.work, target, overrides)
+        return Assignment(name, shipped_script("program"), scheduled)
     if isinstance(info.work, reductions.Work):
         reduction = reductions.schedule_reduction(dispatch, info.work, target, rowwise.schedule_for(target, overrides))
         return Assignment(name, shipped_script("program"), reduction, may_give_way=is_default)

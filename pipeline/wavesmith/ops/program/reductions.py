@@ -123,17 +123,10 @@ def describe(dispatch: Dispatch) -> Work:
     work = Work(
         RowWork(tuple(shapes[0][:-1]) or (prologue.block.number(1),), widths[0], tuple(stores)),
         prologue.block,
-        tuple(_empty_like(each.operands[0], prologue) for each in dispatch.stores),
+        tuple(prologue.empty_like(each.operands[0]) for each in dispatch.stores),
     )
     _check_memory(work)
     return work
-
-
-def _empty_like(tensor: Any, prologue: Prologue) -> Value:
-    sizes = ", ".join(
-        str(size) for size, fixed in zip(prologue.shape(tensor), tensor.type.shape, strict=True) if fixed < 0
-    )
-    return prologue.block.write(f"tensor.empty({sizes}) : {tensor.type}", str(tensor.type))
 
 
 def _are_equal(sizes: Sequence[Value], equal: Sequence[set[Value]]) -> bool:

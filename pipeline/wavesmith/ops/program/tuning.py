@@ -81,7 +81,7 @@ def problems(entry: Entry, target: Target, sizes: Sizes) -> Iterator[Problem]:
     bundle = _compile(whole, target, Options())
     taken = {dispatch.name: dispatch.schedule for dispatch in bundle.manifest.modules[0].dispatches}
     listed = [recognise(dispatch, target) for dispatch in reading.read(source, target, Options()).dispatches]
-    ours = [info for info in listed if info.family and taken[info.name]]
+    ours = [info for info in listed if info.family in fixed and taken[info.name]]
     if not ours:
         raise Untunable("none of its dispatches takes a schedule of ours; `wavesmith inspect` says why")
     found = []
