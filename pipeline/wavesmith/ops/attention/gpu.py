@@ -13,7 +13,7 @@ from wavesmith.codegen.emitter import Groups, divide
 from wavesmith.codegen.tiles.feeds import end_direct_group, wait_for_direct_groups
 from wavesmith.codegen.tiles.instructions import Fma, Registers
 from wavesmith.codegen.tiles.lds import Image
-from wavesmith.codegen.values import Value
+from wavesmith.codegen.values import Value, where
 from wavesmith.ops.attention.feeds import Feeds
 from wavesmith.ops.attention.results import Finished, Part
 from wavesmith.ops.attention.schedule import Tile
@@ -99,8 +99,7 @@ class Workgroup:
             )
 
             def score() -> Groups:
-                found = self._scored(first, keys, masks)
-                return [found, *self._rescaled(found, state)]
+                return self._rescaled(self._scored(first, keys, masks), state)
 
             scores, *moved = self._maybe(is_needed, score, [[code.zeros("f32")] * len(keys), *state])
             self._synchronize(place_values)
@@ -167,7 +166,7 @@ class Workgroup:
             value = combine(value, self._code.from_lane(value, "xor", bit))
         return value
 
-    def _rescaled(self, scores: Sequence[Value], state: Groups) -> Groups:
+    def _rescaled(self, scores: list[Value], state: Groups) -> Groups:
         """A row's maximum is left behind until a weight would pass 2 ** slack, which after a few tiles is rare."""
         code, tile, (tops, totals, sums) = self._code, self.tile, state
         own = [
@@ -185,9 +184,18 @@ class Workgroup:
                 [value * factors[self._place(n // each_down, n * size + i)[0]] for i, value in enumerate(register)]
                 for n, register in enumerate(values)
             ]
-            return [moved, [a * b for a, b in zip(totals, factors, strict=True)], list(map(code.vector, scaled))]
+            far = [where(self._scores.is_far(top), top, 0.0) for top in moved]
+            lowered = [score - far[row] for score, (row, _) in zip(scores, self._places, strict=True)]
+            return [
+                lowered,
+                moved,
+                [a * b for a, b in zip(totals, factors, strict=True)],
+                list(map(code.vector, scaled)),
+            ]
 
-        return self._maybe(code.any_lane(reduce(or_, passes)), rescale, state)
+        return self._maybe(
+            code.any_lane(reduce(or_, [*passes, *map(self._scores.is_far, tops)])), rescale, [scores, *state]
+        )
 
     def _fragments(self, sums: Sequence[Value]) -> list[Registers]:
         return [list(sums[first : first + len(self._zero)]) for first in range(0, len(sums), len(self._zero))]
@@ -198,7 +206,7 @@ class Workgroup:
         @cache
         def weight(number: int) -> Value:
             row = self._places[number][0]
-            found = self._scores.weight(scores[number], tops[row])
+            found = self._scores.quick_weight(scores[number], tops[row])
             totals[row] += found
             return found
 

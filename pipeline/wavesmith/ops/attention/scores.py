@@ -9,7 +9,7 @@ from wavesmith.codegen.emitter import Emitter, smaller
 from wavesmith.codegen.expression import exponentials
 from wavesmith.codegen.expression.conversions import from_storage, storage_type
 from wavesmith.codegen.expression.lowering import lower, operation
-from wavesmith.codegen.values import Value, where
+from wavesmith.codegen.values import Value, fma, where
 from wavesmith.dtypes import BOOL, DTYPES, F32
 from wavesmith.ops.attention.tasks import Row, Task, element
 
@@ -17,6 +17,7 @@ from wavesmith.ops.attention.tasks import Row, Task, element
 LOWEST = float(np.finfo(np.float32).min)
 LOG2_E = 1 / math.log(2)
 _LEAST_SCALE = 2.0**-100  # stands in for 0, which would turn a hidden score into NaN
+_NEAR, _NEAR_IN_F32 = 1024, 16
 _QUICK_CAP = 256  # a sigmoid's error grows with the cap that multiplies it
 
 
@@ -47,8 +48,16 @@ class Scores:
         self.to_bits = self.unit * LOG2_E
 
     def weight(self, score: Value, top: Value) -> Value:
-        """A fused multiply-add would save a step, but its rounded `top` would overflow the weights of huge scores."""
         return power_of_two(self.task.program.code, (score - top) * self.to_bits)
+
+    def is_far(self, top: Value) -> Value:
+        """Whether `quick_weight` needs the maximum taken from the scores first, as rounding it would be felt."""
+        return abs(top * self.to_bits) > (_NEAR if self.task.spec.dtype.size == 2 else _NEAR_IN_F32)
+
+    def quick_weight(self, score: Value, top: Value) -> Value:
+        """With one fused multiply-add."""
+        shift = where(self.is_far(top), 0.0, -(top * self.to_bits))
+        return power_of_two(self.task.program.code, fma(score, self.to_bits, shift))
 
     def mask_row(self, row: Row) -> Value:
         return element(self.task.program, "mask", row.batch, row.head, row.query, self.task.first_key)
