@@ -4,17 +4,21 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import product
 from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 
+from wavesmith.targets import find_target
 from wavesmith.triton import simulate
 
-_TILES = ((256, 64, 8), (128, 64, 4), (128, 64, 8), (128, 32, 4), (128, 32, 8), (64, 32, 4), (64, 16, 4))  # and warps
-_STAGES = (1, 2)
+# Rows, keys, warps and stages, by wave size.
+_TILES = {
+    64: ((256, 64, 8, 2), (128, 64, 4, 2), (128, 32, 4, 2), (128, 64, 4, 1)),
+    32: ((128, 64, 8, 1), (128, 32, 8, 2), (64, 32, 4, 1), (128, 32, 4, 1)),
+}
+_MOST_SUMS = 64  # for a lane; with more, it spills
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -71,7 +75,10 @@ def launch(q: Any, k: Any, v: Any, out: Any, causal: bool, rows: int, keys: int,
 def estimates(target: str, shapes: list[tuple[int, ...]], causal: bool) -> Iterator[tuple[float, str]]:
     """Seconds in bf16 with each tile that fits the chip. `shapes` are those of q, k and v."""
     q, k, v, out = (torch.zeros(shape, dtype=torch.bfloat16) for shape in (*shapes, shapes[0]))
-    for (rows, keys, warps), stages in product(_TILES, _STAGES):
+    wave = find_target(target).wave_size
+    for rows, keys, warps, stages in (
+        tile for tile in _TILES[wave] if tile[0] * v.shape[3] <= _MOST_SUMS * tile[2] * wave
+    ):
         work = partial(launch, q, k, v, out, causal, rows, keys, num_warps=warps, num_stages=stages)
         with simulate(target) as device, suppress(triton.OutOfResources):
             yield device.estimate(work)[0].seconds, f"{rows}x{keys}, {warps} warps, {stages} stages"

@@ -129,7 +129,12 @@ class Workgroup:
         return self._queries.get((down, step)) or self._read(self.tile.images[0], down, step)
 
     def _product(
-        self, image: Image, steps: int, left: Callable[[int, int], Registers], sums: Sequence[Registers]
+        self,
+        image: Image,
+        steps: int,
+        left: Callable[[int, int], Registers],
+        sums: Sequence[Registers],
+        prepare: Callable[[int, int], None] | None = None,
     ) -> list[Registers]:
         """`sums` run across, and then down. Fragments are read from LDS some time before they are multiplied."""
         code, tile, sums = self._code, self.tile, list(sums)
@@ -141,6 +146,8 @@ class Workgroup:
             waiting.append(next(reads, []))
             factors, right = [left(down, step) for down in range(tile.fragments)], waiting.pop(0)
             code.keep_order()
+            if prepare:
+                prepare(step + 1, fragment)
             for place, factor in zip(range(fragment, len(sums), across), factors, strict=True):
                 sums[place] = tile.instruction.multiply(code, factor, right, sums[place])
                 if isinstance(tile.instruction, Fma) and code.target.driver == "hip":  # or LLVM does all reads first
@@ -214,7 +221,17 @@ class Workgroup:
             own = [weight(down * len(scores) // tile.fragments + value) for value in tile.layout.values_in(step)]
             return tile.layout.factor(self._code, own, self._lane, step)
 
-        added = self._product(tile.images[2], tile.tile_n // tile.layout.step_keys, weights, self._fragments(sums))
+        def prepare(step: int, fragment: int) -> None:
+            """A few of the next step's weights go beside each matrix instruction."""
+            own = tile.layout.values_in(step) if step < steps else range(0)
+            share = -(-len(own) // tile.value_fragments)
+            for down, value in product(range(tile.fragments), own[fragment * share :][:share]):
+                weight(down * len(scores) // tile.fragments + value)
+
+        steps = tile.tile_n // tile.layout.step_keys
+        added = self._product(
+            tile.images[2], steps, weights, self._fragments(sums), prepare if tile.spreads_softmax else None
+        )
         return [tops, totals, [register for fragment in added for register in fragment]]
 
     def _finish(self, tops: list[Value], totals: list[Value], sums: list[Value]) -> None:

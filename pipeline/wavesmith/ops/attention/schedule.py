@@ -27,7 +27,17 @@ _CHOICES = {
     "few_rows": range(1025),
     "waves_per_cu": range(1, 129),
 }
-_RECORDED = "waves", "fragments", "tile_m", "tile_n", "reads_ahead", "slack", "direct_to_lds", "passes"
+_RECORDED = (
+    "waves",
+    "fragments",
+    "tile_m",
+    "tile_n",
+    "reads_ahead",
+    "slack",
+    "direct_to_lds",
+    "spreads_softmax",
+    "passes",
+)
 _LIGHTER_BY = 16  # registers; a smaller saving is seldom worth another compile
 _LEAST_ROW_BYTES = 64
 _SPARE_REGISTERS = 32  # for addresses, the rows' maxima and totals, and weights on their way; RDNA needs more
@@ -53,6 +63,7 @@ class Tile:
     slack: int
     _: KW_ONLY
     direct_to_lds: bool
+    spreads_softmax: bool
     passes: int  # workgroups that share the values' columns, each working out the scores anew
     has_small_fragments: bool
     keeps_queries_in_lds: bool
@@ -194,7 +205,7 @@ def tiles_for(
 
     down, waves = ([1], [1, 2, 4]) if is_split else (tried("fragments"), tried("waves"))
     across = tried("split_tile_n" if is_split else "tile_n")
-    fixed = {name: numbers[name] for name in ("slack", "direct_to_lds")}
+    fixed = {name: numbers[name] for name in ("slack", "direct_to_lds", "spreads_softmax")}
     smalls = [True] if is_split or target.matrix != "MFMA" else [False, True]
     tiles = [
         Tile(
