@@ -31,6 +31,7 @@ KERNELS = {
     "expand": {"op": "dequantize", "format": "nf4", "dtype": "f32", "nested": True},
     "layer": {"op": "quantized_linear", "format": "nf4", "dtype": "f16", "nested": True},
     "experts": {"op": "moe", "format": "int4", "block_size": 32, "dtype": "f16", "k": 1, "schedule": {"tiles": [THIN]}},
+    "attend": {"op": "attention", "dtype": "f16", "size": 32, "causal": True},
     "norm": {
         "op": "rowwise",
         "expr": "x / sum(abs(x)) * w, amax(x)",
@@ -169,6 +170,15 @@ def test_a_layer_of_experts(c):
     inputs = sample_inputs(spec, (3, 40, 34), [[0, 2], [2, 7], [1, 0]], 3, RANDOM)
     c("experts", *(inputs[name] for name in spec.names), out := np.empty_like(inputs["x"]), 3, 40, 2)
     assert not wrong_rows(spec, inputs, out).any()
+
+
+def test_attention_with_split_keys(c):
+    q, k, v = (
+        RANDOM.standard_normal((2, heads, length, 32)).astype(np.float16)
+        for heads, length in ((4, 1), (2, 150), (2, 150))
+    )
+    c("attend", q, k, v, 0.2, out := np.empty_like(q), 2, 4, 1, 2, 150)
+    assert (out == c.kernels["attend"](q, k, v, 0.2)).all() and out.any()
 
 
 def test_batches_share_a_transposed_factor_and_k_is_split(c):

@@ -1,0 +1,50 @@
+"""What the gfx code reads and multiplies. A kernel that spills, or lacks its matrix instruction, does not build."""
+
+import pytest
+import torch
+
+import wavesmith as ws
+from attention.support import randoms, spec_of
+from building import OPTIONS
+from wavesmith.isa.summary import summarize
+from wavesmith.ops.attention.family import FAMILY
+from wavesmith.schedules import NO_OVERRIDES
+from wavesmith.targets import TARGETS
+
+
+def counted(*arrays, chip="gfx942", **options):
+    device = ws.SimulatedDevice(chip)
+    ws.attention(*arrays, **options, device=device)
+    return device.counters[0][1]
+
+
+def test_hidden_tiles_are_skipped():
+    arrays = randoms(torch.bfloat16, heads=1, kv_heads=1, queries=512, keys=512)
+    every_key, first_keys = (torch.arange(512) < count for count in (512, 64))
+    full, causal, windowed, unmasked, masked = (
+        counted(*arrays, **options).instructions["matrix"]
+        for options in ({}, {"causal": True}, {"causal": True, "window": 32}, {"mask": every_key}, {"mask": first_keys})
+    )
+    assert full == unmasked == 8 * masked and causal == full * 5 / 8 and windowed < 0.6 * causal
+
+
+def test_decoding_reads_each_key_once_for_its_group_in_many_workgroups():
+    q, k, v = randoms(torch.bfloat16, heads=8, kv_heads=1, queries=1, keys=1024)
+    counters = counted(q, k, v)
+    assert counters.workgroups == 8 and 2 * k.nbytes <= counters.bytes_loaded < 1.1 * 2 * k.nbytes
+
+
+def _defaults():
+    for target in ("gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201", "cuda"):
+        for size in (32, 96, 128, 192, 256):
+            yield pytest.param(target, size, marks=[pytest.mark.full] * ((target, size) != ("cuda", 128)))
+
+
+@pytest.mark.parametrize("name, size", list(_defaults()))
+def test_a_default_kernel_has_wide_loads_and_does_not_spill(name, size):
+    target = TARGETS[name]
+    bundle = FAMILY.build("k", spec_of(size=size, causal=True), target, NO_OVERRIDES, OPTIONS)
+    for module in bundle.manifest.modules:
+        code = summarize(bundle.assembly(module), target)[module.name.rpartition(".")[2]]
+        assert not code.spills and bool(code.matrix_instructions) == (name != "gfx1030")
+        assert {load.width for load in code.loads} == {16}
