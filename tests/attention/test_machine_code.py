@@ -1,5 +1,7 @@
 """What the gfx code reads and multiplies. A kernel that spills, or lacks its matrix instruction, does not build."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -48,3 +50,12 @@ def test_a_default_kernel_has_wide_loads_and_does_not_spill(name, size):
         code = summarize(bundle.assembly(module), target)[module.name.rpartition(".")[2]]
         assert not code.spills and bool(code.matrix_instructions) == (name != "gfx1030")
         assert {load.width for load in code.loads} == {16}
+
+
+def test_the_cycle_model_sees_a_causal_grids_uneven_work():
+    """Every batch repeats one pattern, so samples that lie whole batches apart would all be alike."""
+    device, arrays = ws.SimulatedDevice("gfx942", compute_units=8), randoms(torch.bfloat16, 1, 1, 1024, 1024, batch=64)
+    full, causal = (
+        device.estimate(partial(ws.attention, *arrays, each, device=device))[0].cycles for each in (False, True)
+    )
+    assert 0.45 < causal / full < 0.7

@@ -206,7 +206,8 @@ def trace(dispatch: Dispatch, memory: GlobalMemory, machine: Machine) -> Trace:
     at_once, most = machine.units * residents, max(1, _MOST_THREADS // (dispatch.needs.waves * dispatch.needs.lanes))
     start = (total - 1) // at_once // 2 * at_once
     together = range(start, min(total, start + at_once), machine.dies)[:most]
-    spread = {(2 * part + 1) * total // (2 * _SPREAD) for part in range(_SPREAD)}
+    # An odd number of gaps also spreads them evenly along each axis of a grid whose sides are powers of two.
+    spread = {part * total // (_SPREAD + 1) for part in range(1, _SPREAD + 1)}
     try:
         return _trace(dispatch, memory, together, sorted(spread - set(together)), machine)
     except SimulationError as error:
