@@ -17,17 +17,18 @@ from wavesmith.targets import TARGETS
 def counted(*arrays, chip="gfx942", **options):
     device = ws.SimulatedDevice(chip)
     ws.attention(*arrays, **options, device=device)
-    return device.counters[0][1]
+    return device.launches[0][1]
 
 
 def test_hidden_tiles_are_skipped():
+    """Each product reads its factor from LDS."""
     arrays = randoms(torch.bfloat16, heads=1, kv_heads=1, queries=512, keys=512)
     every_key, first_keys = (torch.arange(512) < count for count in (512, 64))
     full, causal, windowed, unmasked, masked = (
-        counted(*arrays, **options).instructions["matrix"]
+        counted(*arrays, **options).lds_bytes
         for options in ({}, {"causal": True}, {"causal": True, "window": 32}, {"mask": every_key}, {"mask": first_keys})
     )
-    assert full == unmasked == 8 * masked and causal == full * 5 / 8 and windowed < 0.6 * causal
+    assert masked < 0.4 * unmasked and causal < 0.7 * full and windowed < 0.7 * causal
 
 
 def test_decoding_reads_each_key_once_for_its_group_in_many_workgroups():

@@ -146,6 +146,8 @@ class Tile:
         sums = (self.value_fragments + scores) * instruction.sums_per_lane
         waiting = max(each.size for each in self.images[1:]) // 4 // self.threads
         waiting *= not self.is_direct or self.turns_values
+        if self.target.driver == "cuda":  # ptxas keeps an address for each load, and its spills are out of our sight
+            waiting += 2 * sum(each.size for each in self.images[1:]) // CHUNK // self.threads
         spare = _SPARE_REGISTERS * (3 if self.target.major > 9 else 2) // 2
         queries = of_a * (1 if self.keeps_queries_in_lds else self.steps)
         return self.fragments * (sums + queries) + of_b * (1 + self.reads_ahead) + waiting + spare
