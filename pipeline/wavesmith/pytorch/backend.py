@@ -82,7 +82,7 @@ class _Options:
             raise Left('the matmul option is "never"')
 
     def wants_attention(self, place: Any) -> bool:
-        """On a real CPU, PyTorch's is the faster."""
+        """On a real CPU, ours gains too little to pay for its compile."""
         with suppress(Left):
             is_cpu = self.provider_for(place).device.target.driver == "cpu"
             return self.matmul == "always" or (self.matmul == "faster" and not is_cpu)
