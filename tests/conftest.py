@@ -12,7 +12,7 @@ from places import Place
 
 MAIN_TARGETS = ("gfx942", "gfx950", "gfx1100", "gfx1201")
 _PLACES = {"place", "every_place", "real_place"}
-_MANY_CASES = 8
+_MANY_CASES = 5
 
 
 def pytest_addoption(parser):

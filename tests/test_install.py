@@ -34,7 +34,7 @@ def link_dependencies(folder, names):
                 (folder / file).symlink_to(file.locate())
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.full)])
 def test_an_installed_copy_compiles_and_runs(tmp_path, source):
     pip = (sys.executable, "-m", "pip", "-q")
     if source == "wheel":

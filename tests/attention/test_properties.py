@@ -42,7 +42,8 @@ def check_mix(place, seed):
 def _mixes():
     for number, name in enumerate(MAIN):
         for turn in range(12):
-            yield pytest.param(name, 13 * number + turn, marks=[pytest.mark.full] * (turn >= 1 + (name == "cpu")))
+            is_sampled = turn < {"cpu": 2, "sim:gfx1030": 0}.get(name, 1)  # multiply-adds are slow to compile
+            yield pytest.param(name, 13 * number + turn, marks=[pytest.mark.full] * (not is_sampled))
 
 
 @pytest.mark.parametrize("name, seed", list(_mixes()))
@@ -58,7 +59,7 @@ def test_mixed_options_on_a_gpu(real_place, seed):
 
 def _other_chips():
     others = [name for name in TARGETS if name.startswith("gfx") and f"sim:{name}" not in MAIN]
-    return [pytest.param(name, marks=[pytest.mark.full] * (name != "gfx908")) for name in others]
+    return [pytest.param(name, marks=[pytest.mark.full] * (name != "gfx1031")) for name in others]
 
 
 @pytest.mark.parametrize("chip", _other_chips())

@@ -234,7 +234,7 @@ def test_the_scales_of_a_large_mx_product_go_straight_to_lds_unless_their_view_f
         assert ("dense_256x256" in device.launches[0][0]) == is_dense
 
 
-@pytest.mark.parametrize("chip", ["gfx942", "gfx950"])
+@pytest.mark.parametrize("chip", [pytest.param("gfx942", marks=pytest.mark.full), "gfx950"])
 def test_only_a_product_of_few_rows_streams_its_weights(chip):
     device, w = ws.SimulatedDevice(chip, compute_units=4), integers((256, 256), torch.bfloat16)
     for rows, streamed in ((8, w.nbytes), (256, 0)):

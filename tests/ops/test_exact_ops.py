@@ -137,6 +137,7 @@ def test_on_bool(every_place):
 
 
 @pytest.mark.parametrize("target", [name for name in TARGETS if name.startswith("gfx")])
+@pytest.mark.thinned
 def test_a_sample_on_every_chip(target):
     place = Place(f"sim:{target}")
     a, b = all_pairs(float_values(torch.bfloat16))

@@ -32,7 +32,7 @@ def build(name, **entry):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=() if name in ("gfx950", "cuda") else pytest.mark.full) for name in (*GFX, "cuda")],
+    [pytest.param(name, marks=() if name == "gfx950" else pytest.mark.full) for name in (*GFX, "cuda")],
 )
 def test_weights_go_from_wide_loads_to_matrix_instructions(name):
     spec, bundle, kernels = build(name)

@@ -25,6 +25,7 @@ BUILDS = [
 pytestmark = pytest.mark.parametrize("target, wave_size, widths", BUILDS, ids=[build[0] for build in BUILDS])
 
 
+@pytest.mark.thinned
 def test_every_op_matches_numpy(target, wave_size, widths):
     compiled = compile_arithmetic(target, widths, wave_size)
     assert [wrong for name, width in widths.items() for wrong in wrong_results(compiled, target, name, width)] == []

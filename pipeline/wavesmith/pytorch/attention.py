@@ -21,7 +21,7 @@ _FROM_THE_FIRST = "where(kv_idx <= q_idx, score, -inf)"
 
 
 def result_of(q: Tensor, k: Tensor, v: Tensor, order: Sequence[int] | None = None, *others: Any, **named: Any) -> Any:
-    return torch.empty_permuted((*q.shape[:3], v.shape[3]), order or range(4), dtype=q.dtype, device=q.device)
+    return torch.empty_permuted((*q.shape[:3], v.shape[3]), order or (0, 1, 2, 3), dtype=q.dtype, device=q.device)
 
 
 def attention(

@@ -106,7 +106,8 @@ class _InDispatch(ThreadProgram):
         if axis:
             return self._number(windows[array].strides[int(axis)], "i32" if axis == "3" else "i64")
         if name == "scale":
-            return Value(self.code, scale.name, scale.type).to("extf", "f64")
+            own = Value(self.code, scale.name, scale.type)
+            return own if own.type == "f64" else own.to("extf", "f64")
         batches, heads, queries, keys = map(self._number, (*windows["q"].sizes[:3], windows["k"].sizes[2]))
         slots, one = divide_up(queries, self.tile_m), self.code.number(1)
         words = {"kv_heads": heads, "queries": queries, "keys": keys, "slots": slots, "group": one, "splits": one}
