@@ -36,7 +36,7 @@ def build(name, **entry):
 )
 def test_weights_go_from_wide_loads_to_matrix_instructions(name):
     spec, bundle, kernels = build(name)
-    assert {kernel.partition("_")[0] for kernel in kernels} == {"rows", "tiles"}
+    assert {kernel.partition("_")[0] for kernel in kernels} - {"shared"} == {"rows", "tiles"}
     for kernel, code in kernels.items():
         assert not code.spills
         assert not code.scratch_bytes

@@ -12,8 +12,8 @@ from quantized_linear.support import check_exact, check_real_weights
 from wavesmith.ops.quantized_linear.spec import Spec
 from wavesmith.targets import TARGETS
 
-# With few columns, these reach each kernel for few rows, several passes, and both tiles.
-ROWS = (1, 3, 5, 8, 9, 16, 17, 40, 555, 4100)
+# With few columns, these reach each kernel for few rows, several passes, those that share x, and the tiles.
+ROWS = (1, 3, 5, 8, 9, 16, 17, 40, 170, 555, 4100)
 
 
 def spec_of(format, nested, block, dtype, **entry):
@@ -65,6 +65,9 @@ def _published():
         (int4 | {"zeros": True, "block_size": 32}, "f16", 128),
         (int4 | {"zeros": True, "block_size": 0}, "f32", 2),
         ({"format": "nvfp4"}, "bf16", 32),
+        ({"format": "mxfp4"}, "bf16", 128),
+        ({"format": "mxfp4"}, "f16", 64),
+        (int4 | {"scale_dtype": "bf16"}, "bf16", 128),
         ({"format": "mxfp4", "quantizes_x": True}, "bf16", 128),
         ({"format": "mxfp4"}, "f16", 1),
         ({"format": "mxfp8", "quantizes_x": True}, "f16", 128),
@@ -78,11 +81,12 @@ def _published():
 
 @pytest.mark.sampled
 @pytest.mark.parametrize("keys, dtype, k_multiple", list(_published()))
-def test_published_formats(every_place, keys, dtype, k_multiple):
+def test_published_formats(every_place, keys, dtype, k_multiple, full):
     spec, random = Spec.from_entry({**keys, "dtype": dtype, "bias": True}), np.random.default_rng(0)
-    for m, n, steps in ((1, 45, 19), (3, 131, 3), (9, 17, 5), (16, 140, 1), (40, 33, 3), (555, 131, 3), (8200, 7, 1)):
+    sizes = (1, 45, 19), (3, 131, 3), (9, 17, 5), (16, 140, 1), (40, 33, 3), (170, 70, 5), (555, 131, 3), (8200, 7, 1)
+    for m, n, steps in (*sizes, *[(100, 45, 11), (1500, 131, 3)] * full):
         check_exact(every_place, spec, (m, steps * k_multiple), n, random)
-    for m in (1, 16, 555):
+    for m in (1, 16, 170, 555, *[4100] * full):
         check_exact(every_place, spec, (m, 3 * k_multiple), 45, random, every_level=True)
 
 
@@ -134,11 +138,17 @@ def test_an_epilogue_with_every_kind_of_operand(every_place, k, full):
         check_exact(every_place, spec, (*rows, k), 13, random)
 
 
+def _shared(*numbers):
+    return dict(zip(("from", "tile_m", "tile_n", "waves_n", "waves_k"), numbers, strict=True))
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
     "chip, schedule",
     [
         ("gfx942", {"few_rows": 32, "table_copies": 4, "waves": 16, "nontemporal_loads": True}),
+        ("gfx950", {"light_rows": 2, "shared_x": [_shared(0, 16, 32, 1, 4), _shared(2**17, 128, 128, 4, 1)]}),
+        ("gfx1100", {"shared_x": [_shared(0, 32, 32, 2, 1), _shared(2**17, 64, 64, 4, 2)]}),
         ("gfx1201", {"few_rows": 32, "table_copies": 8, "waves": 1, "order": "compiler"}),
     ],
 )

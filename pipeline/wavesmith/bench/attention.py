@@ -74,8 +74,10 @@ def _kernels(torch: Any, random: Any, where: str) -> Iterator[Row]:
 def int4_model(random: Any, layers: int, hidden: int, inner: int, vocabulary: int) -> tuple[Callable[[], Any], int]:
     """One token's step, and the bytes that it reads. Each layer's q, k and v are one matrix, as servers hold them."""
     size, held = hidden // _HEADS, list[Any]()
-    rotate = ws.elementwise("x * cos + other * sin")
-    cos, sin, norm, first = random((2, size // 2)), random((2, size // 2)), random((hidden,)), random((1, hidden))
+    # Each half of a rotated head is a mix of both halves. The values' mix leaves them as they are.
+    rotate, mixes = ws.elementwise("low * first + high * second"), random((2, 2, 1, 2, size // 2))
+    mixes[:, 1, 0] = mixes.new_tensor([[1, 0], [0, 1]])[..., None]
+    norm, first = random((hidden,)), random((1, hidden))
 
     def matrix(rows: int, columns: int) -> Any:
         held.extend((q := ws.quantize(random((rows, columns)) / columns**0.5, "int4")).arrays.values())
@@ -88,10 +90,11 @@ def int4_model(random: Any, layers: int, hidden: int, inner: int, vocabulary: in
     def step() -> Any:
         x = first
         for (qkv, mix, gate, up, down), cache in zip(weights, caches, strict=True):
-            heads = ws.linear(ws.rms_norm(x, norm), qkv).view(-1, 2, size // 2)
-            turned = rotate(heads[:-_KV_HEADS], cos, heads[:-_KV_HEADS].flip(1), sin).view(-1, size)
-            cache[0, 0, :, -1], cache[1, 0, :, -1] = turned[_HEADS:], heads[-_KV_HEADS:].flatten(1)
-            attended = ws.attention(turned[None, :_HEADS, None], *cache).view(1, hidden)
+            heads = ws.linear(ws.rms_norm(x, norm), qkv).view(-1, 2, 1, size // 2)
+            queries, fresh = heads[:_HEADS], heads[_HEADS:].unflatten(0, (2, -1))
+            turned = rotate(queries[:, 0], mixes[0, 0], queries[:, 1], mixes[1, 0])
+            rotate(fresh[:, :, 0], mixes[0], fresh[:, :, 1], mixes[1], out=cache[:, 0, :, -1].unflatten(2, (2, -1)))
+            attended = ws.attention(turned.view(1, _HEADS, 1, size), *cache).view(1, hidden)
             x = ws.linear(attended, mix, epilogue="product + rest", operands={"rest": x})
             ups = {"up": ws.linear(normed := ws.rms_norm(x, norm), up)}
             gated = ws.linear(normed, gate, epilogue="silu(product) * up", operands=ups)

@@ -238,6 +238,12 @@ class Emitter(Body):
         if self.target.driver == "hip":
             self.effect(f"rocdl.sched.barrier {'none' if is_strict else 'salu'}")
 
+    def hold_loads(self) -> None:
+        """Those above are issued here, and not where the compiler finds their first use."""
+        if self.target.driver == "cuda":  # ptxas moves nothing across this signal, which only a profiler would hear
+            self.assembly("pmevent 0;", "", [])
+        self.keep_order()
+
     # Control
 
     def when(self, condition: Value | bool, then: Branch, otherwise: Branch = list) -> list[Value]:

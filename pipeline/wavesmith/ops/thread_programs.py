@@ -114,15 +114,15 @@ class ThreadProgram:
         return Matrix(self.code.advance(self.start(name), first), dtype, row, column)
 
     def table(self, name: str, entries: NDArray[Any] | None, kind: str = "f32") -> Callable[[Value], Value]:
-        """Of 32-bit constants. It is part of the code only if it is used."""
+        """Of 32-bit constants, by their offsets in bytes. It is part of the code only if it is used."""
         code, symbol = self.code, f"{self.name}_{name}"
 
-        def look_up(number: Value) -> Value:
+        def look_up(offset: Value) -> Value:
             assert entries is not None
             self._tables[symbol] = entries.view(np.int32).ravel()
             memory = f"memref<{len(self._tables[symbol])}xi32>"
             start = code.pointer_to(code.emit(f"memref.get_global @{symbol} : {memory}", memory), GLOBAL)
-            return code.load(code.advance(start, widen(number * 4)), kind, 4)
+            return code.load(code.advance(start, widen(offset)), kind, 4)
 
         return look_up
 

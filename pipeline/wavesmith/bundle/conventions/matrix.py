@@ -213,6 +213,8 @@ class PackedFacts(msgspec.Struct, frozen=True):
             requires += [formula("k > 0 and k % k_multiple == 0", **known), *views.has_strides(x, "a")]
             requires += views._allows_wide_loads(x, "a")
             requires.append(codes.formula("misalignment(x) % alignment == 0", alignment=views.alignment))
+            if target.needs_aligned_vectors:  # NVFP4's scales are loaded in pairs
+                requires.append(arrays[2][0].formula("misalignment(x) % 2 == 0"))
         calls = (FunctionCall(function, views._arguments(arrays, scalars)),)
         return Variant(
             function, calls, tests(*requires), guard={"type": "facts", "facts": msgspec.structs.asdict(self)}

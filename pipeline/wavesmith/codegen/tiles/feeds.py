@@ -147,8 +147,8 @@ class DenseFeed:
         operands = names([descriptor, offset, code.number(0)])
         return code.fresh(f"rocdl.raw.ptr.buffer.load {operands}, {self.share.cache_policy} : {chunk}", chunk)
 
-    def _locate(self, outer: Value, k: Value, slab: Slab) -> tuple[Value, Value, Value]:
-        """A base that all lanes share, a lane's bytes from it, and the reach: a lane at or past it loads nothing."""
+    def _locate(self, outer: Value, k: Value, slab: Slab) -> tuple[Value, Value, Value | bool]:
+        """A base that all lanes share, a lane's bytes from it, and whether its chunk is inside the factor."""
         share, factor = self.share, self.factor
         code, matrix = share.code, share.matrix
         leading = code.number(matrix.row_stride if factor.along_k else matrix.column_stride, "i64").to("trunci", "i32")
@@ -164,20 +164,18 @@ class DenseFeed:
             factor.outer_multiple % share.size == 0 or outer < share.limit - share.first,
             slab.end is None or k < slab.end - slab.start,
         )
-        offset, reach = offset * factor.dtype.size, code.number(REACH)
-        return (
-            base,
-            offset if isinstance(is_there, bool) else where(is_there, offset, REACH + 1),
-            reach if isinstance(slab.exists, bool) else where(slab.exists, reach, 0),
-        )
+        return base, offset * factor.dtype.size, is_there
 
     def _pointer(self, outer: Value, k: Value, slab: Slab) -> tuple[Value, Value]:
         """And whether to load from it."""
-        base, offset, reach = self._locate(outer, k, slab)
-        return self.share.code.advance(base, widen(offset)), offset.compare("ult", reach)
+        code, (base, offset, is_there) = self.share.code, self._locate(outer, k, slab)
+        return code.advance(base, widen(offset)), code.number(both(is_there, slab.exists), "i1")
 
     def _descriptor(self, outer: Value, k: Value, slab: Slab) -> tuple[Value, Value]:
-        code, (base, offset, reach) = self.share.code, self._locate(outer, k, slab)
+        """A lane whose offset is past the reach loads nothing."""
+        code, (base, offset, is_there) = self.share.code, self._locate(outer, k, slab)
+        offset = offset if isinstance(is_there, bool) else where(is_there, offset, REACH + 1)
+        reach = code.number(REACH) if isinstance(slab.exists, bool) else where(slab.exists, code.number(REACH), 0)
         return buffer_descriptor(code, base, reach), offset
 
     def gather(self, slab: Slab, stage: Value) -> None:

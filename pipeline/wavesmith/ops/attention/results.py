@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
 
-from wavesmith.codegen.emitter import divide, smaller, vector_of, widen
+from wavesmith.codegen.emitter import divide, vector_of, widen
 from wavesmith.codegen.expression.conversions import to_storage
 from wavesmith.codegen.expression.lowering import operation
 from wavesmith.codegen.tiles.product import CHUNK
@@ -104,8 +104,15 @@ def write_merge(program: ThreadProgram, spec: Spec) -> None:
         numbers = [member + more for more in range(0, MOST_SPLITS, TEAM)]
 
         def load(column: Value | int) -> list[list[Value]]:
-            places = [_part(program, spec, row, column, smaller(number, splits - 1)) for number in numbers]
-            return [code.elements(code.load(place, vector_of(QUAD, "f32"), CHUNK)) for place in places]
+            first, kind = _part(program, spec, row, column, member), vector_of(QUAD, "f32")
+
+            def one(more: int) -> list[Value]:
+                place = code.advance(first, more * CHUNK)
+                return code.when(
+                    member + more < splits, lambda: [code.load(place, kind, CHUNK)], lambda: [code.zeros(kind)]
+                )
+
+            return [code.elements(*one(more)) for more in range(0, MOST_SPLITS, TEAM)]
 
         totals, sums = load(spec.v_size), load(quad * QUAD)
         tops = [where(number < splits, own[0], -math.inf) for number, own in zip(numbers, totals, strict=True)]
@@ -113,8 +120,7 @@ def write_merge(program: ThreadProgram, spec: Spec) -> None:
         shares = [power_of_two(code, (each - top) * LOG2_E) for each in tops]
 
         def added(parts: list[list[Value]], index: int) -> Value:
-            terms = zip(numbers, shares, parts, strict=True)
-            return across_team([where(number < splits, share * own[index], 0.0) for number, share, own in terms], add)
+            return across_team([share * own[index] for share, own in zip(shares, parts, strict=True)], add)
 
         finished = Finished(program, spec, row, top, added(totals, 1))
         code.when(row.exists, partial(finished.store, quad * QUAD, [added(sums, index) for index in range(QUAD)]))

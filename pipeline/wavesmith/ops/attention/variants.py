@@ -17,7 +17,7 @@ from wavesmith.targets import Target
 WHOLE, SPLIT = "whole", "split"
 _LINES = ("q", "k", "v", "out")
 _WIDE_STRIDES = {"q": 1, "out": 1, "k": 2, "v": 2, "mask": 2}  # how many of each one's first axes
-_LEAST_KEYS = 128  # in a split
+_LEAST_KEYS = 32  # in a split
 _MANY_KEYS = 1024  # from here on, splitting pays wherever whole rows would leave most of the chip idle
 
 
@@ -75,7 +75,7 @@ def variant_of(
     words = {"slots": formula(slots, **sizes, tile=tile_m), "splits": 1}
     tasks = formula("batches * kv_heads * slots * passes", **sizes, **words, passes=passes)
     if is_split:
-        wanted = "max(1, min(most, cdiv(min(keys, 2 * window), least), cdiv(units * waves, max(1, tasks))))"
+        wanted = "max(1, min(most, cdiv(min(keys, 2 * window), least), units * waves // max(1, tasks)))"
         known = {"most": MOST_SPLITS, "least": _LEAST_KEYS, "waves": numbers["waves_per_cu"], "tasks": tasks}
         words["splits"] = formula(wanted, **sizes, **known)
     words["tasks"] = formula("tasks * splits", tasks=tasks, splits=words["splits"])

@@ -45,7 +45,8 @@ def regular_views(spec: Spec, target: Target) -> Iterator[Formula]:
         _, n, k = spec.shape_of(stack)
         yield formula("k > 0 and k % multiple == 0", k=k, multiple=stack.k_multiple)
         if stack.scheme:
-            yield arrays[stack.array_names[0]].formula("misalignment(x) % alignment == 0", alignment=alignment)
+            for name, unit in zip(stack.array_names, (alignment, min(alignment, 2)), strict=False):  # codes and scales
+                yield arrays[name].formula("misalignment(x) % unit == 0", unit=unit)
         else:
             yield from in_vectors(arrays[stack.name], -2 if spec.is_transposed else -1)
             yield formula("not transposed or n % octet == 0", n=n, octet=OCTET, transposed=spec.is_transposed)

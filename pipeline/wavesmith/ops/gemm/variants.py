@@ -79,12 +79,14 @@ def exact_variants(spec: Spec, target: Target, table: GemmTable, layout: str) ->
 
 
 def general_variants(spec: Spec, target: Target, table: GemmTable, layout: str) -> list[Variant]:
-    """The general tiles, for the spec's sizes. One that may split K comes both ways."""
+    """The general tiles, for the spec's sizes. One that may split K comes both ways, unless an entry is its twin."""
     if target.driver != "cpu":
         instructions_for(spec.product(Facts(layout)), target)  # a type that the chip lacks has no tiles either
-    schedules = []
+    schedules: list[Schedule] = []
     for schedule in table.general(spec.type_name, layout):
-        schedules += [replace(schedule, split_k=1)] * (schedule.split_k == 0) + [schedule]
+        whole = replace(schedule, split_k=1)
+        is_listed = any(replace(each, stages=whole.stages) == whole for each in schedules)
+        schedules += [whole] * (schedule.split_k == 0 and not is_listed) + [schedule]
     sizes, is_chosen = (spec.m, spec.n, spec.k), table.is_shaped_by_user
     variants = [variant_of(spec, target, schedule, layout, sizes, is_chosen) for schedule in dict.fromkeys(schedules)]
     if not spec.n:
@@ -106,12 +108,18 @@ def by_scales(spec: Spec, target: Target, variants: list[Variant]) -> list[list[
     return [dense, variants]
 
 
+def _middle(tiles: list[Schedule]) -> Schedule:
+    """The one to have if there is room for only one."""
+    sizes = list({(each.tile_m, each.tile_n): each for each in tiles}.values())
+    return replace(sizes[(len(sizes) - 1) // 2], split_k=1)
+
+
 def unaligned_variants(spec: Spec, target: Target, table: GemmTable, layout: str) -> list[Variant]:
     """Where the general tiles need aligned lines: one that goes through registers, and needs none."""
     tiles = replace(table, chosen={}).all_tiles(spec.type_name, layout)
     if not (target.needs_aligned_vectors or any(each.direct_to_lds for each in table.general(spec.type_name, layout))):
         return []
-    schedule = replace(tiles[(len(tiles) - 1) // 2], split_k=1, direct_to_lds=False, stages=2)
+    schedule = replace(_middle(tiles), direct_to_lds=False, stages=2)
     schedule = replace(schedule, order=table.usual["order"])  # the tile's own is for loads straight to LDS
     facts = variant_of(spec, target, schedule, layout).facts
     return [Variant(structs.replace(facts, alignment=1, is_unaligned=True), schedule)]
@@ -131,9 +139,7 @@ def bundled_variants(spec: Spec, target: Target, table: GemmTable) -> list[Varia
         for group in (exact, [] if is_covered else general_variants(spec, target, table, layout)):
             variants += chain(*by_scales(spec, target, group))
         if spec.n:  # other sizes get one tile
-            tiles = table.general(spec.type_name, layout)
-            variants.append(
-                variant_of(spec, target, replace(tiles[(len(tiles) - 1) // 2], split_k=1), layout, is_chosen=False)
-            )
+            schedule = _middle(table.general(spec.type_name, layout))
+            variants.append(variant_of(spec, target, schedule, layout, is_chosen=False))
         variants += unaligned_variants(spec, target, table, layout)
     return [*variants, any_view_variant(spec, target, table)]

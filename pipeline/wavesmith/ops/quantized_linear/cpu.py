@@ -3,16 +3,23 @@
 One row of x meets the weights as they are decoded. More rows share a panel of a few decoded weight rows, in L1.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wavesmith.codegen.emitter import GLOBAL, Emitter, Groups, divide, divide_up, smaller, widen
 from wavesmith.codegen.tiles.product import Epilogue, Matrix
 from wavesmith.codegen.values import Value, fma
 from wavesmith.ops.quantized_linear.cpu_weights import FLOATS, Lines, in_f32
-from wavesmith.ops.quantized_linear.few_rows import store_result
 from wavesmith.ops.quantized_linear.shapes import CpuTask, Site
 from wavesmith.ops.weights.octets import Octets
 from wavesmith.ops.weights.reader import OCTET
+
+
+def _store_result(code: Emitter, epilogue: Epilogue, sums: Sequence[Value], row: Value, column: Value) -> None:
+    total = epilogue.merge(sums, row, column) if epilogue.merge else sums[0]
+    column = divide(column, epilogue.span)[0]
+    operands = [code.load(each.at(code, row, column), each.storage, each.dtype.size) for each in epilogue.operands]
+    code.store(epilogue.apply(total, operands), epilogue.out.at(code, row, column), epilogue.out.dtype.size)
 
 
 @dataclass
@@ -43,7 +50,7 @@ class CpuProgram:
             def store(number: Value, _: Groups) -> None:
                 column = number * epilogue.span
                 sums = [code.load(self._sum_at(row, column + i), "f32", 4) for i in range(epilogue.span)]
-                store_result(code, epilogue, sums, site.first_row + row, site.first_column + column)
+                _store_result(code, epilogue, sums, site.first_row + row, site.first_column + column)
 
             code.loop(divide(columns, epilogue.span)[0], store)
 

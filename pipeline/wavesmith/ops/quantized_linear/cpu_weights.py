@@ -81,7 +81,7 @@ class QuantizedLines:
         if scheme.bits == 4:
             return self._decode_nibbles(codes)
         if self.weights.decoder.looks_up_levels:
-            levels = [self.weights.levels(each.to("extui", "i32")) for each in code.elements(codes)]
+            levels = [self.weights.levels(each.to("extui", "i32") * 4) for each in code.elements(codes)]
             return [code.vector(levels[:OCTET]), code.vector(levels[OCTET:])]
         return self._decode_e4m3(codes)
 

@@ -48,12 +48,22 @@ class QuantizedLinear(Family[Spec, Design]):
         target, schedule = job.target, variants[0].schedule
         shapes = [pair for each in variants for pair in schedule.variants(spec, each.k_multiple, target).items()]
         written = [Variant(spec, facts, shape, target) for facts, shape in shapes]
-        unit = unit_of(job, [each.stored for each in written], [one for each in written for one in each.programs()])
-        if isinstance(schedule, GpuSchedule) and not schedule.is_chosen and len(schedule.tiles) > 1:
-            # A long epilogue can leave no room for the largest tile.
-            fewer = [each._replace(schedule=replace(schedule, tiles=schedule.tiles[:-1])) for each in variants]
-            unit = replace(unit, lighter=lambda _: self.write(spec, fewer, job)[0])
-        return [unit]
+        programs = [one for each in written for one in each.programs()]
+        unit = unit_of(job, [each.stored for each in written], programs)
+        if not isinstance(schedule, GpuSchedule) or schedule.is_chosen:
+            return [unit]
+
+        def lighter(dispatch: str) -> Unit:
+            """A long epilogue can leave no room for the largest tile."""
+            if dispatch.startswith("shared"):
+                fewer = replace(schedule, shared_x=schedule.shared_x[:-1])
+            elif len(schedule.tiles) > 1:
+                fewer = replace(schedule, tiles=schedule.tiles[:-1])
+            else:
+                next(each for each in programs if each.name == dispatch).lighter()
+            return self.write(spec, [each._replace(schedule=fewer) for each in variants], job)[0]
+
+        return [replace(unit, lighter=lighter)]
 
     def identity(self, spec: Spec) -> object:
         return replace(spec, n=1, k_multiple=ANY_K).definition(), spec.result

@@ -37,7 +37,14 @@ class DequantizingFeed:
         return self._per_thread // self._run
 
     def _place_of(self, turn: Value | int, run: int) -> tuple[Value, Value]:
-        return divide((self.share.thread + turn * self.share.threads) * run, self._depth)
+        """Lanes that store together take one line of LDS's banks from each row, so that they do not collide."""
+        runs, line = self._depth // run, self.share.code.target.lds_bank_bytes
+        abreast = min(runs, line // (run * self.dtype.size))
+        band = line // CHUNK // abreast
+        rest, near = divide(self.share.thread + turn * self.share.threads, abreast)
+        rest, down = divide(rest, band)
+        rest, far = divide(rest, runs // abreast)
+        return rest * band + down, (far * abreast + near) * run
 
     def fetch(self, transfer: int, slab: Slab, stage: Value) -> list[Value]:
         """Past the end of K the row's last codes come again, and meet zeros of x."""

@@ -12,7 +12,8 @@ from wavesmith.isa.summary import CodeSummary
 from wavesmith.ops.quantized_linear.cpu import CpuProgram
 from wavesmith.ops.quantized_linear.cpu_weights import PlainLines, QuantizedLines
 from wavesmith.ops.quantized_linear.feed import DequantizingFeed
-from wavesmith.ops.quantized_linear.few_rows import FewRowsProgram
+from wavesmith.ops.quantized_linear.few_rows.lanes import Lanes
+from wavesmith.ops.quantized_linear.few_rows.program import FewRowsProgram
 from wavesmith.ops.quantized_linear.shapes import CpuTask, FewRows, Shape, Site, Tiles
 from wavesmith.ops.thread_programs import ThreadProgram
 from wavesmith.ops.weights.reader import Weights, table_bytes
@@ -57,7 +58,7 @@ def write_product(
         return CpuProgram(code, shape, site, QuantizedLines(weights, shape.is_loose), x).write(epilogue)
     if isinstance(shape, FewRows):
         pairs = program.table("pairs", weights.decoder.pair_table(x.dtype) if shape.table_bytes else None, "i32")
-        return FewRowsProgram(code, shape, site, weights, pairs, x).write(epilogue)
+        return FewRowsProgram(Lanes(code, shape, site), weights, pairs, x).write(epilogue)
     tiles = tile_program(program, shape, site)
     if entries := weights.load_tables(tiles.thread, shape.threads):
         weights = weights.in_lds(code.allocate_lds(table_bytes(weights.scheme)), entries)

@@ -1,8 +1,9 @@
 """The numbers of a quantized linear layer's schedule, and the kernels that they make for each count of rows."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 from wavesmith.bundle.conventions.matrix import PackedFacts
@@ -12,7 +13,7 @@ from wavesmith.codegen.tiles.schedule import Schedule as TileSchedule
 from wavesmith.codegen.tiles.tiling import Tiling
 from wavesmith.dtypes import DTYPES, F32, U8, DType
 from wavesmith.errors import SpecError
-from wavesmith.ops.quantized_linear.fragments import dots_for, fragment_for
+from wavesmith.ops.quantized_linear.few_rows.fragments import dots_for, fragment_for
 from wavesmith.ops.quantized_linear.shapes import CpuTask, FewRows, Shape, Tiles
 from wavesmith.ops.quantized_linear.spec import ANY_K, OP, Spec
 from wavesmith.ops.weights.reader import OCTET
@@ -26,6 +27,8 @@ _WIDEST_TILE = 256  # with MAX_K, a workgroup's weights can be counted in 32 bit
 _NARROW_K = 128  # the multiple of K that a product of codes takes
 _CPU_STACK = 31 * 1024  # IREE allows a dispatch 32 KiB
 _TILE_KEYS = ("from", "tile_m", "tile_n", "tile_k", "waves_m", "waves_n", "stages")
+_SHARED_KEYS = ("from", "tile_m", "tile_n", "waves_n", "waves_k")
+Start = tuple[int, FewRows | Tiles]  # a kernel, and the M x N from which it takes over
 
 
 def _check_ranges(
@@ -88,7 +91,9 @@ class GpuSchedule:
     order: str
     tiles: list[dict[str, int]]
     few_rows: int = 16
+    light_rows: int = 0
     narrow_tiles: list[dict[str, int]] = field(default_factory=list)
+    shared_x: list[dict[str, int]] = field(default_factory=list)
     is_chosen: bool = False  # whether the user set the tiles
 
     def check(self, target: Target) -> None:
@@ -98,8 +103,9 @@ class GpuSchedule:
             "waves": (1, 1024 // target.wave_size),
             "table_copies": (4, 64),
         }
-        _check_ranges(self, target, powers | {"waves_per_cu": (1, 64)}, tuple(powers))
-        _check_tiles([*(self.tiles or [{}]), *self.narrow_tiles])
+        _check_ranges(self, target, powers | {"waves_per_cu": (1, 64), "light_rows": (0, 4)}, tuple(powers))
+        _check_entries("tiles", [*(self.tiles or [{}]), *self.narrow_tiles], _TILE_KEYS)
+        _check_entries("shared_x", self.shared_x, _SHARED_KEYS)
 
     def variants(self, spec: Spec, k_multiple: int, target: Target) -> dict[PackedFacts, Shape]:
         """In the order that a call tries them."""
@@ -109,16 +115,48 @@ class GpuSchedule:
         # The general variants make do with the first tile.
         tiles = self.narrow_tiles if narrow else self.tiles[:1] if k_multiple == ANY_K else self.tiles
         product, scheme = (narrow, None) if narrow else (product_of(spec.x, k_multiple), spec.weights)
-        shapes: list[FewRows | Tiles] = [most, *(self.tile_shape(tile, product, scheme, target) for tile in tiles)]
-        while spec.x is F32 and shapes[-1].name == shapes[-2].name:  # its smaller forms of two tiles may be alike
-            tiles, shapes = tiles[:-1], shapes[:-1]
-        check_shapes(shapes, target)
-        # Passes take time in proportion to the results, and a tile the same time until it fills the chip.
-        limits = [max(most.rows, tiles[0]["from"] * most.rows // self.few_rows // spec.n)]
-        for tile, before in zip(tiles[1:], shapes[1:], strict=False):
-            limits.append(max(limits[-1] + 1, tile["from"] // spec.n, before.rows))
-        pairs = [*((each.rows, each) for each in fewer), *zip([*limits, 0], shapes, strict=True)]
-        return {PackedFacts(k_multiple, limit): shape for limit, shape in pairs}
+        larger: list[Start] = [(tile["from"], self.tile_shape(tile, product, scheme, target)) for tile in tiles]
+        while spec.x is F32 and len(larger) > 1 and larger[-1][1].name == larger[-2][1].name:
+            larger.pop()  # its smaller forms of two tiles may be alike
+        # With codes of 8 bits, reading them takes longer than all that sharing x saves.
+        if self.shared_x and most.fragment.is_matrix and spec.weights.bits == 4 and not (most.is_loose or narrow):
+            shared = [(entry["from"], self._shared_shape(entry, most)) for entry in self.shared_x]
+            larger = [*shared, *(each for each in larger if each[1].rows > shared[-1][1].rows)]
+        check_shapes([most, *(shape for _, shape in larger)], target)
+        found: dict[PackedFacts, Shape] = {PackedFacts(k_multiple, each.rows): each for each in fewer}
+        return found | {PackedFacts(k_multiple, limit): shape for limit, shape in self._limits(most, larger, spec.n)}
+
+    def _limits(self, most: FewRows, larger: Sequence[Start], n: int) -> Iterator[tuple[int, Shape]]:
+        """The most rows that each takes. Passes take time in proportion to them, and a tile until it fills the chip."""
+        start, first = larger[0]
+        covered = max(most.rows, start * most.rows // self.few_rows // n, first.rows // 2 * isinstance(first, FewRows))
+        yield covered, most
+        for (_, shape), (start, following) in pairwise(larger):
+            if isinstance(shape, Tiles):
+                limit = max(covered + 1, start // n, shape.rows)
+            else:  # it is left out if the next is as good for all the rows that it would take
+                limit = max(start // n // shape.rows, following.rows > shape.rows) * shape.rows
+            if limit > covered:
+                yield (covered := limit), shape
+        yield 0, larger[-1][1]
+
+    def _shared_shape(self, entry: Mapping[str, int], few: FewRows) -> FewRows:
+        rows, columns, waves_n, waves_k = (entry[key] for key in _SHARED_KEYS[1:])
+        waves, fragments = waves_n * waves_k, columns // max(1, waves_n * few.fragment.columns)
+        shape = replace(few, rows=rows, fragments=fragments, waves=waves, resident=1, abreast=waves_n)
+        are_powers = all(each > 0 and each.bit_count() == 1 for each in (rows, columns, waves_n, waves_k))
+        if not (
+            are_powers
+            and 16 <= rows <= 128
+            and 1 <= fragments <= 4
+            and columns <= _WIDEST_TILE
+            and shape.threads <= 1024
+        ):
+            raise SpecError(
+                f"an entry of shared_x needs powers of two, with 16 to 128 rows, at most {_WIDEST_TILE} columns of"
+                f" which a wave has 16 to 64, and at most 1024 threads; it is {dict(entry)}"
+            )
+        return replace(shape, direct_to_lds=self.direct_to_lds)
 
     def _narrow_product(self, spec: Spec, k_multiple: int, target: Target) -> Product | None:
         """If the checkpoint quantizes x too, and the chip can multiply the codes of both."""
@@ -154,6 +192,12 @@ class GpuSchedule:
         first = (
             [replace(shape, fragment=dots, fragments=2 * fragments, waves=min(waves, 8), resident=1)] if dots else []
         )
+        if self.light_rows and not (dots or is_loose or shape.table_bytes):
+            light = replace(
+                self, fragments=max(1, self.fragments // 2), waves_per_cu=2 * self.waves_per_cu, light_rows=0
+            )
+            first = [replace(light.few_row_shapes(scheme, x, n, k_multiple, target)[0], rows=self.light_rows)]
+            counts = [rows for rows in counts if rows > self.light_rows]
         return first + [replace(shape, rows=rows) for rows in counts]
 
     def tile_shape(self, tile: Mapping[str, int], product: Product, scheme: Scheme | None, target: Target) -> Tiles:
@@ -194,21 +238,17 @@ def product_of(x: DType, k_multiple: int) -> Product:
 def check_shapes(shapes: Sequence[FewRows | Tiles], target: Target) -> None:
     for shape in shapes:
         if [each.name for each in shapes].count(shape.name) > 1:
-            raise SpecError(f"two entries of tiles come to {shape.name}")
+            raise SpecError(f"two entries of tiles or shared_x come to {shape.name}")
         if shape.lds_bytes > target.lds_bytes:
             raise SpecError(
                 f"{shape.name} needs {shape.lds_bytes} bytes of LDS, and {target.name} has {target.lds_bytes}"
             )
 
 
-def _check_tiles(tiles: Any) -> None:
-    for tile in tiles:
-        if (
-            not isinstance(tile, dict)
-            or {*tile} != {*_TILE_KEYS}
-            or any(type(each) is not int for each in tile.values())
-        ):
-            raise SpecError(f"tiles needs at least one entry, each with whole numbers for {', '.join(_TILE_KEYS)}")
+def _check_entries(name: str, entries: Any, keys: tuple[str, ...]) -> None:
+    for entry in entries:
+        if not isinstance(entry, dict) or {*entry} != {*keys} or any(type(each) is not int for each in entry.values()):
+            raise SpecError(f"{name} needs at least one entry, each with whole numbers for {', '.join(keys)}")
 
 
 Schedule = CpuSchedule | GpuSchedule
@@ -216,4 +256,8 @@ Schedule = CpuSchedule | GpuSchedule
 
 def schedule_for(target: Target, overrides: Overrides, record_key: Values | None = None, family: str = OP) -> Schedule:
     numbers, chosen = numbers_for(family, target, overrides, record_key)
-    return CpuSchedule(**numbers) if target.driver == "cpu" else GpuSchedule(**numbers, is_chosen="tiles" in chosen)
+    if target.driver == "cpu":
+        return CpuSchedule(**numbers)
+    if "tiles" in chosen and "shared_x" not in chosen:  # or the target's would stand in for some of the user's tiles
+        numbers["shared_x"] = []
+    return GpuSchedule(**numbers, is_chosen=bool({"tiles", "shared_x"} & {*chosen}))

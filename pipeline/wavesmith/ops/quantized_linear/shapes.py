@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from wavesmith.codegen.tiles.product import CHUNK
 from wavesmith.codegen.tiles.tiling import Tiling
 from wavesmith.codegen.values import Value
-from wavesmith.ops.quantized_linear.fragments import Fragment
+from wavesmith.ops.quantized_linear.few_rows.fragments import Fragment
 from wavesmith.ops.quantized_linear.spec import ANY_K
 from wavesmith.ops.thread_programs import Numbers
 from wavesmith.ops.weights.decoders import decoder_for
@@ -14,6 +15,7 @@ from wavesmith.ops.weights.reader import OCTET, run_of, table_bytes
 from wavesmith.ops.weights.schemes import Scheme
 
 PAIRS = 256  # entries in the table of two levels for each byte
+_MANY_ROWS = 64  # a lane then has more sums in a step than weights
 
 
 class Site(NamedTuple):
@@ -43,10 +45,30 @@ class FewRows:
     table_copies: int
     nontemporal: bool
     resident: int  # workgroups that should fit on a CU
+    abreast: int = 0  # waves side by side, which read x from LDS. With 0, each loads its own x from memory.
+    direct_to_lds: bool = False
 
     @property
     def name(self) -> str:
-        return f"rows_{self.rows}"
+        return f"shared_{self.rows}x{self.columns}x{self.depth}" if self.abreast else f"rows_{self.rows}"
+
+    @property
+    def waves_n(self) -> int:
+        return self.abreast or 1
+
+    @property
+    def waves_k(self) -> int:
+        return self.waves // self.waves_n
+
+    @property
+    def depth(self) -> int:
+        """Of K, in one turn of all the waves."""
+        return self.waves_k * self.step
+
+    @property
+    def loads_ahead(self) -> bool:
+        """Whether the next weights get registers of their own. With little to multiply, other waves hide the wait."""
+        return self.rows >= 16
 
     @property
     def is_loose(self) -> bool:
@@ -59,7 +81,7 @@ class FewRows:
 
     @property
     def columns(self) -> int:
-        return self.fragments * self.fragment.columns
+        return self.waves_n * self.fragments * self.fragment.columns
 
     @property
     def run(self) -> int:
@@ -81,12 +103,21 @@ class FewRows:
     @property
     def takes_pairs(self) -> bool:
         """Straight from the decoder."""
-        return self.fragment.takes_pairs and not self.is_loose
+        return self.fragment.takes_pairs and not self.is_loose and not self.rounds_weights
+
+    @property
+    def rounds_weights(self) -> bool:
+        """Whether it scales weights and not sums: if that is less work, or if segments would need slots."""
+        fragment, scheme = self.fragment, self.scheme
+        is_cheap = decoder_for(scheme, fragment.target).scales_pairs(scheme, fragment.target, fragment.dtype)
+        segment = math.gcd(self.k_multiple, scheme.block_size)
+        cannot_trade = segment < (self.run if fragment.groups == 4 else self.step)
+        return bool(self.abreast) and (is_cheap or self.rows >= _MANY_ROWS or cannot_trade)
 
     @property
     def scales_first(self) -> bool:
         """Blocks that are shorter than a lane's run are scaled before the multiply."""
-        return self.scheme.block_size in range(1, self.run)
+        return self.scheme.block_size in range(1, self.run) or self.rounds_weights
 
     @property
     def has_ragged_steps(self) -> bool:
@@ -119,7 +150,7 @@ class FewRows:
 
     @property
     def row_tiles(self) -> int:
-        return self.rows // self.tile_rows
+        return -(-self.rows // self.tile_rows)
 
     @property
     def table_bytes(self) -> int:
@@ -132,9 +163,17 @@ class FewRows:
 
     @property
     def lds_bytes(self) -> int:
-        return max(self.table_bytes, 4 * self.waves * self.slot_segments * self.rows * self.columns) + table_bytes(
-            self.scheme
-        )
+        for_x = 2 * self.rows * self.depth * self.fragment.dtype.size * bool(self.abreast)
+        return max(self.table_bytes + for_x, self.sum_bytes + CHUNK * self.threads) + table_bytes(self.scheme)
+
+    @property
+    def sum_pitch(self) -> int:
+        """Words in a row of sums in LDS. The padding spreads a wave's stores over the banks."""
+        return self.columns + 4
+
+    @property
+    def sum_bytes(self) -> int:
+        return 4 * self.waves_k * self.slot_segments * self.row_tiles * self.tile_rows * self.sum_pitch
 
     def numbers(self) -> Numbers:
         copies: Numbers = {"table_copies": self.table_copies} if self.table_bytes else {}
@@ -143,6 +182,7 @@ class FewRows:
             "fragments": self.fragments,
             "waves": self.waves,
             "nontemporal_loads": self.nontemporal,
+            **({"waves_n": self.abreast, "direct_to_lds": self.direct_to_lds} if self.abreast else {}),
             **copies,
         }
 

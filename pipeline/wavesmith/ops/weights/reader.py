@@ -146,9 +146,8 @@ class Weights:
         number, share = (place.block, 1) if place.block else (place.value, scheme.block_size)
         pointer = self._at("absmax", number, share, dtype.size)
         if scheme.format == "nvfp4":
-            return [
-                code.load_constant(code.advance(pointer, i), "i8", 1) for i in range(-(-count // scheme.block_size))
-            ]
+            length = -(-count // scheme.block_size)
+            return [code.load_constant(pointer, f"i{8 * length}", length if code.target.needs_aligned_vectors else 1)]
         stored = [code.load_constant(pointer, storage_type(dtype), dtype.size)]
         if scheme.nested:
             stored.append(code.load(self._at("nested_absmax", number, share * NESTED_BLOCK, 4), "f32", 4))
@@ -159,9 +158,10 @@ class Weights:
     def scales(self, stored: Sequence[Value]) -> list[Scale]:
         scheme, (first, *rest) = self.scheme, stored
         if self.nested_offset:
-            return [Scale(fma(self.scale_levels(first.to("extui", "i32")), rest[0], self.nested_offset))]
+            return [Scale(fma(self.scale_levels(first.to("extui", "i32") * 4), rest[0], self.nested_offset))]
         if scheme.format == "nvfp4":
-            return [Scale(self.scale_levels(each.to("extui", "i32"))) for each in stored]
+            codes = [(first >> bit).to("trunci", "i8") if first.bits > 8 else first for bit in range(0, first.bits, 8)]
+            return [Scale(self.scale_levels(each.to("extui", "i32") * 4)) for each in codes]
         if scheme.form.is_microscaled:
             return [Scale(decode_scale(first))]
         factor = from_storage(first, scheme.scale_type)
@@ -206,7 +206,7 @@ class Weights:
     def load_tables(self, thread: Value, threads: int, has_pairs: bool = False) -> list[tuple[Value, Value]]:
         """A thread's share of the entries, and their places in LDS. Threads beyond a table's end repeat the first."""
         return [
-            (table(number), number + start)
+            (table(number * 4), number + start)
             for table, start, length in self._tables(has_pairs)
             for number in ((thread + more) & (length - 1) for more in range(0, length, threads))
         ]
@@ -218,6 +218,6 @@ class Weights:
             code.store(entry, code.advance(room, place * 4), 4)
 
         def table(start: int) -> Table:
-            return lambda number: code.load(code.advance(code.advance(room, number * 4), 4 * start), "f32", 4)
+            return lambda offset: code.load(code.advance(code.advance(room, offset), 4 * start), "f32", 4)
 
         return replace(self, levels=table(0), scale_levels=table(2**self.scheme.bits))
