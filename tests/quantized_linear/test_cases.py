@@ -10,6 +10,7 @@ import wavesmith as ws
 from quantize.support import TYPES, to_numpy, to_torch
 from quantized_linear.support import exact_case, linear, plain, put, quantized
 from wavesmith.compiler import iree
+from wavesmith.ops.quantized_linear.reference import wrong_elements
 from wavesmith.ops.quantized_linear.spec import Spec
 
 BF16 = TYPES["bf16"]
@@ -57,6 +58,15 @@ def test_weights_at_any_address(place):
     assert_is_product(to_numpy(place.call(ws.linear, put(place, x), replace(q, **shifted))), x, q)
 
 
+@pytest.mark.full
+def test_nvfp4s_scales_may_be_at_an_odd_address(place):
+    spec = Spec.from_entry({"format": "nvfp4", "dtype": "bf16"})
+    inputs, q = exact_case(spec, (3, 64), 21, np.random.default_rng(0))
+    shifted = put(place, np.pad(q.absmax.ravel(), (1, 0)))[1:]
+    found = place.call(ws.linear, put(place, inputs["x"]), replace(put(place, q), absmax=shifted))
+    assert not wrong_elements(spec, inputs, to_numpy(found)).any()
+
+
 @pytest.mark.parametrize("m", [3, 600])
 def test_out_may_be_a_view_or_x_itself(place, m):
     x, q = exact_layer((m, 64), 64)
@@ -76,7 +86,7 @@ def test_empty_and_smallest_products(place, m, n, k):
     assert_is_product(found, x, q)
 
 
-@pytest.mark.parametrize("m, k", [(2, 192), (13, 192), (600, 192), (13, 77), (600, 77)])
+@pytest.mark.parametrize("m, k", [(2, 192), (13, 192), (170, 192), (600, 192), (13, 77), (600, 77)])
 def test_infinity_and_nan_stay_in_their_row_and_column(place, m, k):
     """The last values of a row are the ones that a step past the end of K loads again."""
     q, x = quantized(np.ones((70, k))), np.ones((m, k), BF16)

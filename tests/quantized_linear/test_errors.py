@@ -11,6 +11,7 @@ from wavesmith.compiler import iree
 from wavesmith.ops.quantized_linear.spec import Spec
 
 X, Q = np.ones((3, 64), np.float16), quantized(np.ones((6, 64)))
+SHARED = {"from": 0, "tile_m": 32, "tile_n": 64, "waves_n": 2, "waves_k": 2}
 TILE = {"from": 0, "tile_m": 64, "tile_n": 64, "tile_k": 64, "waves_m": 2, "waves_n": 2, "stages": 1}
 
 
@@ -61,6 +62,9 @@ def test_k_past_the_limit():
         ("gfx942", {"tiles": [TILE | {"tile_m": "64"}]}, "whole numbers"),
         ("gfx942", {"tiles": [TILE, TILE]}, "two entries of tiles"),
         ("gfx942", {"tiles": [TILE | {"tile_m": 48}]}, "tile_m must be a multiple of 32"),
+        ("gfx942", {"shared_x": [{"from": 0}]}, "whole numbers for from, tile_m, tile_n, waves_n, waves_k"),
+        ("gfx942", {"shared_x": [SHARED | {"tile_m": 48}]}, "needs powers of two"),
+        ("gfx942", {"shared_x": [SHARED | {"waves_k": 8}]}, "bytes of LDS"),
         ("gfx942", {"fragment": 1}, "unknown quantized_linear schedule number"),
         ("cpu", {"task_depth": 4096}, "a task needs"),
         ("cpu", {"task_rows": 100}, "must be a multiple of register_rows"),

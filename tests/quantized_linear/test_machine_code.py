@@ -77,6 +77,20 @@ def test_a_tile_that_spills_is_left_out_unless_the_user_chose_it():
         build_with(spec, target, chosen)
 
 
+@pytest.mark.parametrize(
+    "n, wanted",
+    [
+        (14336, {32: "shared_32x64x256", 64: "shared_64x64x256", 128: "shared_128x128x256", 0: "tiles_256x128"}),
+        (4096, {32: "shared_32x32x1024", 64: "shared_32x64x512", 256: "shared_64x64x256", 512: "shared_128x128x256"}),
+    ],
+)
+def test_each_count_of_rows_gets_a_kernel_that_fills_the_chip(n, wanted):
+    spec, target = Spec.from_entry(LLAMA | {"n": n}), TARGETS["cuda"]
+    variants = schedule_for(target, Overrides()).variants(spec, 128, target)
+    names = {facts.max_rows: shape.name for facts, shape in variants.items() if not shape.name.startswith("rows")}
+    assert names == wanted | {0: "tiles_256x128"}
+
+
 @pytest.mark.parametrize("level, shuffle", [("x86-64-v3", "vpshufb"), ("aarch64", "tbl")])
 def test_the_cpu_decodes_with_byte_shuffles(level, shuffle):
     spec, target = Spec.from_entry(LLAMA), find_target(f"cpu:{level}")
