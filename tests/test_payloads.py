@@ -71,7 +71,13 @@ def test_a_product_that_matrix_units_cannot_do_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "family, old, new", [("select", "cmpi sle", "cmpi slt"), ("quantized_linear", "%high, %low", "%low, %high")]
+    "family, old, new",
+    [
+        ("select", "cmpi sle", "cmpi slt"),
+        ("quantized_linear", "%high, %low", "%low, %high"),
+        ("attention", "divf %sum, %total", "mulf %sum, %total"),
+        pytest.param("experts", "cmpi sle", "cmpi slt", marks=pytest.mark.full),
+    ],
 )
 def test_verify_runs_the_definition(monkeypatch, family, old, new):
     with pytest.raises(Mismatch):

@@ -32,7 +32,8 @@ def calls(monkeypatch):
 
 def layer(q, k, v, mask=None):
     found = scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, enable_gqa=True)
-    return found.transpose(1, 2).view(len(q), q.shape[2], -1)
+    tokens = found.transpose(1, 2)  # PyTorch lays f32 out by head on CUDA, and by token on the CPU
+    return (tokens.view if q.is_cpu else tokens.reshape)(len(q), q.shape[2], -1)
 
 
 def test_the_backend_keeps_pytorchs_alignment_and_layout(real_place, calls):

@@ -1,7 +1,7 @@
 """scaled_dot_product_attention, as a custom op and in a compiled graph."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -80,7 +80,9 @@ class Attention:
 
     device: Device
     is_timed: bool
-    _chosen: dict[object, choices.Choice | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._chooser = choices.Chooser(self.device)
 
     def __call__(self, q: Any, k: Any, v: Any, order: Any = None, *others: Any, **named: Any) -> Any:
         options = dict(zip(("mask", "is_causal", "scale", "softcap", "sinks", "device"), others, strict=False)) | named
@@ -96,9 +98,7 @@ class Attention:
         theirs = partial(_THEIRS, q, k, v, mask, 0.0, is_causal, scale=options.get("scale"), enable_gqa=True)
         sizes = map(choices.rounded_up, (q.shape[0], q.shape[2], k.shape[2]))
         work = "attention", q.dtype, *sizes, q.shape[1], k.shape[1], q.shape[3], v.shape[3], is_causal, mask is None
-        if not (choice := self._chosen.get(work)):
-            choice = self._chosen[work] = choices.choose(work, self.device, ours, theirs)
-        if not choice or choice.is_ours:
+        if self._chooser.takes_ours(work, ours, theirs):
             return ours()
         found, wanted = theirs(), result_of(q, k, v, order)
         return found if found.stride() == wanted.stride() else wanted.copy_(found)

@@ -1,4 +1,4 @@
-"""Time our matmul against PyTorch's on a GPU, once, and remember which won."""
+"""Time our kernel against PyTorch's on a GPU, once, and remember which won."""
 
 import math
 from collections.abc import Callable
@@ -77,6 +77,18 @@ def choose(work: object, device: Device, ours: Work, theirs: Work) -> Choice | N
                 with replacing(path) as partial:
                     partial.write_bytes(msgspec.json.encode(_known[path]))
         return _known.get(path)
+
+
+class Chooser:
+    """Says whether to run ours, for one node of a graph. Until it can be timed, it is."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._chosen = device, dict[object, Choice | None]()
+
+    def takes_ours(self, work: object, ours: Work, theirs: Work) -> bool:
+        if not (choice := self._chosen.get(work)):
+            choice = self._chosen[work] = choose(work, self._device, ours, theirs)
+        return not choice or choice.is_ours
 
 
 def _seconds(work: Work, other_data: torch.Tensor) -> float:

@@ -1,6 +1,6 @@
 """torch._grouped_mm in a compiled graph."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,9 @@ class GroupedProduct:
     device: Device
     row_stride: int  # PyTorch pads the result's rows
     is_timed: bool
-    _chosen: dict[object, choices.Choice | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._chooser = choices.Chooser(self.device)
 
     @staticmethod
     def of(node: fx.Node, device: Device, is_timed: bool) -> "GroupedProduct":
@@ -39,9 +41,7 @@ class GroupedProduct:
         if not self.is_timed:
             return ours()
         work = "grouped", a.dtype, choices.rounded_up(len(a)), tuple(b.shape), b.stride()
-        if not (choice := self._chosen.get(work)):
-            choice = self._chosen[work] = choices.choose(work, self.device, ours, theirs)
-        return theirs() if choice and not choice.is_ours else ours()
+        return ours() if self._chooser.takes_ours(work, ours, theirs) else theirs()
 
     def _ours(self, a: Any, b: Any, offsets: Any) -> Any:
         out = a.new_empty_strided((len(a), b.shape[2]), (self.row_stride, 1))

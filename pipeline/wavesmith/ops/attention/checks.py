@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wavesmith.compiler import iree
 from wavesmith.dtypes import BOOL, DTYPES
-from wavesmith.ops.attention.reference import wrong_rows
+from wavesmith.ops.attention.reference import by_definition, wrong_rows
 from wavesmith.ops.attention.spec import Spec, usual_scale
 from wavesmith.ops.checking import Mismatch, Trial, random_array
 
@@ -66,8 +67,11 @@ def sample_inputs(spec: Spec, sizes: Sizes, random: np.random.Generator) -> dict
     return inputs | ({"v_scale": 0.75} if spec.cache.is_fp8 else {})
 
 
-def check(spec: Spec, inputs: dict[str, Any], results: Any) -> None:
-    if (wrong := wrong_rows(spec, inputs, results)).any():
+def check(spec: Spec, inputs: dict[str, Any], results: Any, also_by_definition: bool = False) -> None:
+    wrong = wrong_rows(spec, inputs, results)
+    if also_by_definition:
+        wrong |= wrong_rows(spec, inputs, results, by_definition)
+    if wrong.any():
         first = np.argwhere(wrong)[0].tolist()
         raise Mismatch(f"{wrong.sum()} of {wrong.size} rows are wrong, the first being {first}")
 
@@ -77,4 +81,4 @@ def verify(trial: Trial) -> Iterator[str]:
     for sizes in _CASES:
         yield ", ".join(f"{name} = {size}" for name, size in sizes._asdict().items())
         inputs = sample_inputs(spec, sizes, trial.random)
-        check(spec, inputs, trial.call(**inputs))
+        check(spec, inputs, trial.call(**inputs), bool(iree.find_compiler()))

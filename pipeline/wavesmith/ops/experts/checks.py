@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from wavesmith.compiler import iree
 from wavesmith.ops.checking import Mismatch, Trial
-from wavesmith.ops.experts.reference import wrong_rows
+from wavesmith.ops.experts.reference import by_definition, wrong_rows
 from wavesmith.ops.experts.spec import Spec
 from wavesmith.ops.gemm.checks import small_integers
 from wavesmith.ops.weights.samples import sample_weights
@@ -67,5 +68,8 @@ def verify(trial: Trial) -> Iterator[str]:
         for name, routing in routings.items():
             yield f"{tokens} tokens, weights of {shape}, {name}"
             inputs = sample_inputs(spec, shape, routing.tolist(), tokens, random)
-            if (wrong := np.flatnonzero(wrong_rows(spec, inputs, trial.call(**inputs)))).size:
+            mask = wrong_rows(spec, inputs, result := trial.call(**inputs))
+            if iree.find_compiler():
+                mask |= wrong_rows(spec, inputs, result, by_definition)
+            if (wrong := np.flatnonzero(mask)).size:
                 raise Mismatch(f"{len(wrong)} of {tokens} rows are wrong, the first being row {wrong[0]}")

@@ -10,7 +10,7 @@ from wavesmith.codegen.expression.lowering import operation
 from wavesmith.codegen.tiles.product import Epilogue, Matrix
 from wavesmith.codegen.tiles.tile_program import ask_for_workgroups, tile_of_workgroup
 from wavesmith.codegen.values import Value, at_least, at_most, fma, where
-from wavesmith.dtypes import I32
+from wavesmith.dtypes import I32, DType
 from wavesmith.ops.experts.routing import read_slot
 from wavesmith.ops.experts.spec import Gate, Spec, Stack
 from wavesmith.ops.quantized_linear.products import describe, write_product
@@ -19,6 +19,7 @@ from wavesmith.ops.quantized_linear.shapes import Shape, Site
 from wavesmith.ops.thread_programs import ThreadProgram
 from wavesmith.ops.weights.octets import Octets
 from wavesmith.ops.weights.reader import OCTET, Weights, alternating_row
+from wavesmith.targets import Target
 
 _BAND = 8  # slots whose workgroups start together, so that an expert's tiles find its weights in the cache
 _CHOICES_IN_FLIGHT = 4
@@ -102,7 +103,7 @@ class Product:
                 places = [bias.at(code, 0, row_of(column + i)) for i in range(len(sums))]
                 stored = [code.load_constant(place, bias.storage, bias.dtype.size) for place in places]
                 sums = [total + from_storage(each, bias.dtype) for total, each in zip(sums, stored, strict=True)]
-            return self._gated(gate, *sums) if gate else sums[0]
+            return gated(gate, sums, spec.x, program.target) if gate else sums[0]
 
         weights: Weights | Matrix
         if stack.scheme:
@@ -115,11 +116,14 @@ class Product:
         epilogue = Epilogue((), out, lambda total, _: to_storage(total, spec.x), merge=merge, span=2 if gate else 1)
         write_product(program, self.shape, site, weights, _x(program, spec, site.end_row, is_regular), epilogue)
 
-    def _gated(self, how: Gate, gate: Value, up: Value) -> Value:
-        if how.limit:
-            gate, up = at_most(gate, how.limit), at_most(at_least(up, -how.limit), how.limit)
-        activation = operation(how.activation, self.spec.x, self.program.target)
-        return activation(gate * how.alpha) * (1 / how.alpha) * (up + how.shift if how.shift else up)
+
+def gated(how: Gate, sums: Sequence[Value], dtype: DType, target: Target) -> Value:
+    """It need only be as exact as `dtype`."""
+    gate, up = sums
+    if how.limit:
+        gate, up = at_most(gate, how.limit), at_most(at_least(up, -how.limit), how.limit)
+    activation = operation(how.activation, dtype, target)
+    return activation(gate * how.alpha) * (1 / how.alpha) * (up + how.shift if how.shift else up)
 
 
 def write_weighted_sum(program: ThreadProgram, spec: Spec, is_regular: bool) -> None:
