@@ -65,6 +65,7 @@ def test_k_past_the_limit():
         ("gfx942", {"shared_x": [{"from": 0}]}, "whole numbers for from, tile_m, tile_n, waves_n, waves_k"),
         ("gfx942", {"shared_x": [SHARED | {"tile_m": 48}]}, "needs powers of two"),
         ("gfx942", {"shared_x": [SHARED | {"waves_k": 8}]}, "bytes of LDS"),
+        ("gfx1100", {"shared_x": [SHARED | {"waves_k": 1}]}, "too little of x"),
         ("gfx942", {"fragment": 1}, "unknown quantized_linear schedule number"),
         ("cpu", {"task_depth": 4096}, "a task needs"),
         ("cpu", {"task_rows": 100}, "must be a multiple of register_rows"),

@@ -40,7 +40,10 @@ def test_weights_go_from_wide_loads_to_matrix_instructions(name):
     for kernel, code in kernels.items():
         assert not code.spills
         assert not code.scratch_bytes
-        assert code.main_loop.has_matrix_instructions == (name == "cuda" or bool(TARGETS[name].matrix))
+        takes_dots = kernel == "rows_1" and name.startswith("gfx1")
+        assert code.main_loop.has_matrix_instructions == (
+            name == "cuda" or bool(TARGETS[name].matrix and not takes_dots)
+        )
         if kernel.startswith("rows"):  # the rest are the two parts of each nested scale
             widths = code.main_loop.global_load_widths
             assert widths.keys() == {16, 4, 1}
@@ -51,7 +54,7 @@ def test_weights_go_from_wide_loads_to_matrix_instructions(name):
     Kernels(bundle, device)["layer"](**exact_case(spec, (1, 4096), 128, np.random.default_rng(0))[0])
     ((kernel, counters),) = device.launches
     numbers = next(each.schedule for each in bundle.manifest.modules[0].dispatches if each.name == kernel)
-    weights = 4096 * 16 * numbers["fragments"] * (2 if name.startswith("gfx11") else 1)  # RDNA 3 decodes each twice
+    weights = 4096 * numbers["fragments"] * (8 if name.startswith("gfx1") else 16)
     assert (counters.total_instructions - counters.instructions["wait"]) * device.target.wave_size < 4.5 * weights
     if numbers["table_copies"] * 4 == device.target.lds_bank_bytes:
         assert counters.lds_bank_conflicts < 0.2 * counters.lds_passes
@@ -73,7 +76,7 @@ def test_a_tile_that_spills_is_left_out_unless_the_user_chose_it():
     bundle = build_with(spec, target, replace(usual, **heavy))
     assert [each.name for each in bundle.manifest.modules[0].dispatches] == ["rows_1", "rows_4", "tiles_64x64"]
     chosen = schedule_for(target, Overrides().with_numbers(heavy))
-    with pytest.raises(ws.CompileError, match=r"tiles_128x128 .* spills registers on gfx1030"):
+    with pytest.raises(ws.CompileError, match="tiles_128x128 spills registers"):
         build_with(spec, target, chosen)
 
 

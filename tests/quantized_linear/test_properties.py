@@ -148,7 +148,7 @@ def _shared(*numbers):
     [
         ("gfx942", {"few_rows": 32, "table_copies": 4, "waves": 16, "nontemporal_loads": True}),
         ("gfx950", {"light_rows": 2, "shared_x": [_shared(0, 16, 32, 1, 4), _shared(2**17, 128, 128, 4, 1)]}),
-        ("gfx1100", {"shared_x": [_shared(0, 32, 32, 2, 1), _shared(2**17, 64, 64, 4, 2)]}),
+        ("gfx1100", {"shared_x": [_shared(0, 32, 32, 2, 2), _shared(2**17, 64, 64, 4, 2)]}),
         ("gfx1201", {"few_rows": 32, "table_copies": 8, "waves": 1, "order": "compiler"}),
     ],
 )

@@ -52,52 +52,57 @@ def _beside(work: str, where: str, ours: Any, name: str, theirs: Any, times: Any
     return Row(work, where, own, name, other)
 
 
-def _kernels(torch: Any, random: Any, where: str) -> Iterator[Row]:
-    rivals = {"PyTorch's flash": "FLASH_ATTENTION"} | ({} if torch.version.hip else {"cuDNN": "CUDNN_ATTENTION"})
-    for (batch, length, size, causal), (name, backend) in product(_PREFILLS, rivals.items()):
-        arrays = list(map(random, _shapes(batch, length, length, size)))
-        theirs = partial(_theirs, torch, backend, *arrays, causal=causal)
-        yield _beside(_named(batch, length, size, causal), where, partial(ws.attention, *arrays, causal), name, theirs)
+def _rivals(torch: Any) -> dict[str, str]:
+    return {"PyTorch's flash": "FLASH_ATTENTION"} | ({} if torch.version.hip else {"cuDNN": "CUDNN_ATTENTION"})
+
+
+def _decoding(torch: Any, random: Any, where: str) -> Iterator[Row]:
     for batch, keys in _DECODES:
         (q, k, v), work = map(random, _shapes(batch, 1, keys)), f"decoding, batch {batch}, {keys} keys"
-        ours, (name, backend) = partial(ws.attention, q, k, v), list(rivals.items())[-1]
+        ours, (name, backend) = partial(ws.attention, q, k, v), list(_rivals(torch).items())[-1]
         yield _beside(work, where, ours, name, partial(_theirs, torch, backend, q, k, v))
         table = torch.randperm(batch * keys // _PAGE, device=q.device).int()
         pages = [each.unflatten(2, (-1, _PAGE)).transpose(1, 2).flatten(0, 1)[table.argsort()] for each in (k, v)]
         paged = partial(ws.paged_attention, q, *pages, table.view(batch, -1), table.new_full((batch,), keys))
         yield _beside(f"{work}, pages of {_PAGE}", where, paged, "ours, unpaged", ours)
+
+
+def _prefill(torch: Any, random: Any, where: str) -> Iterator[Row]:
+    for (batch, length, size, causal), (name, backend) in product(_PREFILLS, _rivals(torch).items()):
+        arrays = list(map(random, _shapes(batch, length, length, size)))
+        theirs = partial(_theirs, torch, backend, *arrays, causal=causal)
+        yield _beside(_named(batch, length, size, causal), where, partial(ws.attention, *arrays, causal), name, theirs)
     causal_call = partial(ws.attention, *map(random, _shapes(1, 8192, 8192)), True)
     windowed, whole = graph_times([partial(causal_call, window=1024), causal_call])
     yield Row("length 8192, window 1024", where, windowed, "ours, causal", whole)
 
 
 def int4_model(random: Any, layers: int, hidden: int, inner: int, vocabulary: int) -> tuple[Callable[[], Any], int]:
-    """One token's step, and the bytes that it reads. Each layer's q, k and v are one matrix, as servers hold them."""
+    """One token's step, and the bytes that it reads. As in servers, layers with one input are one matrix."""
     size, held = hidden // _HEADS, list[Any]()
     # Each half of a rotated head is a mix of both halves. The values' mix leaves them as they are.
     rotate, mixes = ws.elementwise("low * first + high * second"), random((2, 2, 1, 2, size // 2))
     mixes[:, 1, 0] = mixes.new_tensor([[1, 0], [0, 1]])[..., None]
-    norm, first = random((hidden,)), random((1, hidden))
+    gate, norm, first = ws.elementwise("silu(gate) * up"), random((hidden,)), random((1, hidden))
 
     def matrix(rows: int, columns: int) -> Any:
         held.extend((q := ws.quantize(random((rows, columns)) / columns**0.5, "int4")).arrays.values())
         return q
 
-    shapes = [((_HEADS + 2 * _KV_HEADS) * size, hidden), (hidden, hidden), (inner, hidden), (inner, hidden)]
+    shapes = [((_HEADS + 2 * _KV_HEADS) * size, hidden), (hidden, hidden), (2 * inner, hidden)]
     weights = [[matrix(*shape) for shape in (*shapes, (hidden, inner))] for _ in range(layers)]
     caches, head = random((layers, 2, 1, _KV_HEADS, _CONTEXT, size)), matrix(vocabulary, hidden)
 
     def step() -> Any:
         x = first
-        for (qkv, mix, gate, up, down), cache in zip(weights, caches, strict=True):
+        for (qkv, mix, gate_up, down), cache in zip(weights, caches, strict=True):
             heads = ws.linear(ws.rms_norm(x, norm), qkv).view(-1, 2, 1, size // 2)
             queries, fresh = heads[:_HEADS], heads[_HEADS:].unflatten(0, (2, -1))
             turned = rotate(queries[:, 0], mixes[0, 0], queries[:, 1], mixes[1, 0])
             rotate(fresh[:, :, 0], mixes[0], fresh[:, :, 1], mixes[1], out=cache[:, 0, :, -1].unflatten(2, (2, -1)))
             attended = ws.attention(turned.view(1, _HEADS, 1, size), *cache).view(1, hidden)
             x = ws.linear(attended, mix, epilogue="product + rest", operands={"rest": x})
-            ups = {"up": ws.linear(normed := ws.rms_norm(x, norm), up)}
-            gated = ws.linear(normed, gate, epilogue="silu(product) * up", operands=ups)
+            gated = gate(*ws.linear(ws.rms_norm(x, norm), gate_up).chunk(2, -1))
             x = ws.linear(gated, down, epilogue="product + rest", operands={"rest": x})
         return ws.argmax(ws.linear(ws.rms_norm(x, norm), head), axis=-1)
 
@@ -107,12 +112,13 @@ def int4_model(random: Any, layers: int, hidden: int, inner: int, vocabulary: in
 def _on_gpu() -> Iterator[Row]:
     torch = gpu_torch()
     random, where = partial(torch.randn, device="cuda", dtype=torch.bfloat16), torch.cuda.get_device_name()
-    yield from _kernels(torch, random, where)
+    yield from _decoding(torch, random, where)
     step, byte_count = int4_model(random, _LAYERS, _HIDDEN, _INNER, _VOCABULARY)
     (seconds,), work = graph_times([step], calls=2), f"int4 Llama 8B, one token after {_CONTEXT}"
     yield Row(
         work, where, seconds, "its bytes, copied", byte_count / copy_bandwidth(), note=f"{1 / seconds:.0f} a second"
     )
+    yield from _prefill(torch, random, where)  # last, because it lowers the GPU's clock for a while
 
 
 def _on_cpu() -> Iterator[Row]:

@@ -1,7 +1,8 @@
 """Linear layers in the formats that checkpoints are published in."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -53,35 +54,28 @@ def _pytorchs_int4(torch: Any, q: ws.Quantized) -> tuple[Callable[..., Any], lis
     return lambda x, own: torch._weight_int4pack_mm(x, own[0], q.block_size, own[1]), copies_of(weights)
 
 
+def _rows(name: str, q: ws.Quantized, counts: Sequence[int], bandwidth: float) -> Iterator[Row]:
+    torch, plain, scheme = gpu_torch(), ws.dequantize(q), SCHEMES[name]
+    where, library = torch.cuda.get_device_name(), "hipBLAS" if torch.version.hip else "cuBLAS"
+    copies = [ws.Quantized.unchecked(scheme, _SHAPE, "bf16", each) for each in copies_of(list(q.arrays.values()))]
+    plain_copies = [each for (each,) in copies_of([plain])]
+    for m in counts:
+        x, work = torch.randn(m, _K, device="cuda", dtype=torch.bfloat16), f"{name} {_N}x{_K}, {m} row{'s' * (m > 1)}"
+        expected = x.float() @ plain.float().T
+        require((ws.linear(x, q).float() - expected).norm() < 0.01 * expected.norm(), work)
+        rivals: dict[str, Any] = {f"{library} in bf16": (torch.nn.functional.linear, plain_copies)}
+        rivals |= {"our bf16": (ws.linear, plain_copies)} if m > 128 else {}
+        rivals |= {"_weight_int4pack_mm": _pytorchs_int4(torch, q)} if name == "int4" and m <= 32 else {}
+        ours, *others = cold_times([(partial(each, x), own) for each, own in ((ws.linear, copies), *rivals.values())])
+        note = f"{scheme.bytes_of(_SHAPE) / ours / bandwidth:.0%} of a copy's bandwidth" * (m <= 16)
+        yield from (Row(work, where, ours, rival, time, note=note) for rival, time in zip(rivals, others, strict=True))
+
+
 def _on_gpu() -> Iterator[Row]:
-    torch = gpu_torch()
-    where, bandwidth, library = (
-        torch.cuda.get_device_name(),
-        copy_bandwidth(),
-        "hipBLAS" if torch.version.hip else "cuBLAS",
-    )
-    for name, scheme in SCHEMES.items():
-        q = on_gpu(scheme, _SHAPE)
-        plain = ws.dequantize(q)
-        copies = [ws.Quantized.unchecked(scheme, _SHAPE, "bf16", each) for each in copies_of(list(q.arrays.values()))]
-        plain_copies = [each for (each,) in copies_of([plain])]
-        for m in (1, 2, 4, 8, 16, 32, 64, 128, 2048) if name in ("int4", "nf4") else (1, 16, 128, 2048):
-            x, work = (
-                torch.randn(m, _K, device="cuda", dtype=torch.bfloat16),
-                f"{name} {_N}x{_K}, {m} row{'s' * (m > 1)}",
-            )
-            expected = x.float() @ plain.float().T
-            require((ws.linear(x, q).float() - expected).norm() < 0.01 * expected.norm(), work)
-            rivals: dict[str, Any] = {f"{library} in bf16": (torch.nn.functional.linear, plain_copies)}
-            rivals |= {"our bf16": (ws.linear, plain_copies)} if m > 128 else {}
-            rivals |= {"_weight_int4pack_mm": _pytorchs_int4(torch, q)} if name == "int4" and m <= 32 else {}
-            ours, *others = cold_times(
-                [(partial(each, x), own) for each, own in ((ws.linear, copies), *rivals.values())]
-            )
-            note = f"{scheme.bytes_of(_SHAPE) / ours / bandwidth:.0%} of a copy's bandwidth" * (m <= 16)
-            yield from (
-                Row(work, where, ours, rival, time, note=note) for rival, time in zip(rivals, others, strict=True)
-            )
+    """The fewest rows go first, because large products lower the GPU's clock for a while."""
+    bandwidth, weights = copy_bandwidth(), {name: on_gpu(scheme, _SHAPE) for name, scheme in SCHEMES.items()}
+    for counts, (name, q) in product(((1, 8, 16), (32, 64, 128), (2048,)), weights.items()):
+        yield from _rows(name, q, counts, bandwidth)
 
 
 def _estimated() -> Iterator[Row]:

@@ -8,13 +8,13 @@ from typing import Any
 
 from wavesmith.bundle.conventions.matrix import PackedFacts
 from wavesmith.codegen.tiles.instructions import instructions_for
-from wavesmith.codegen.tiles.product import Factor, Product
+from wavesmith.codegen.tiles.product import CHUNK, Factor, Product
 from wavesmith.codegen.tiles.schedule import Schedule as TileSchedule
 from wavesmith.codegen.tiles.tiling import Tiling
 from wavesmith.dtypes import DTYPES, F32, U8, DType
 from wavesmith.errors import SpecError
 from wavesmith.ops.quantized_linear.few_rows.fragments import dots_for, fragment_for
-from wavesmith.ops.quantized_linear.shapes import CpuTask, FewRows, Shape, Tiles
+from wavesmith.ops.quantized_linear.shapes import X_LINE, CpuTask, FewRows, Shape, Tiles
 from wavesmith.ops.quantized_linear.spec import ANY_K, OP, Spec
 from wavesmith.ops.weights.reader import OCTET
 from wavesmith.ops.weights.schemes import MAX_K, Scheme
@@ -156,6 +156,9 @@ class GpuSchedule:
                 f"an entry of shared_x needs powers of two, with 16 to 128 rows, at most {_WIDEST_TILE} columns of"
                 f" which a wave has 16 to 64, and at most 1024 threads; it is {dict(entry)}"
             )
+        row_bytes = shape.depth * few.fragment.dtype.size
+        if row_bytes < X_LINE or rows * row_bytes < CHUNK * shape.threads:
+            raise SpecError(f"{shape.name} has too little of x for {shape.threads} threads; raise waves_k or tile_m")
         return replace(shape, direct_to_lds=self.direct_to_lds)
 
     def _narrow_product(self, spec: Spec, k_multiple: int, target: Target) -> Product | None:

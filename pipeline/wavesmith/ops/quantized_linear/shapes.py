@@ -15,6 +15,7 @@ from wavesmith.ops.weights.reader import OCTET, run_of, table_bytes
 from wavesmith.ops.weights.schemes import Scheme
 
 PAIRS = 256  # entries in the table of two levels for each byte
+X_LINE = 128  # bytes of a row of shared x that lie together in LDS
 _MANY_ROWS = 64  # a lane then has more sums in a step than weights
 
 

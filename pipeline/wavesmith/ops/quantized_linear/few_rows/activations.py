@@ -11,10 +11,10 @@ from wavesmith.codegen.tiles.lds import Image
 from wavesmith.codegen.tiles.product import CHUNK, Factor, Matrix
 from wavesmith.codegen.values import Value, where
 from wavesmith.ops.quantized_linear.few_rows.lanes import Lanes
+from wavesmith.ops.quantized_linear.shapes import X_LINE
 
 # (a tile of rows, the first of a lane's values in this step, how many) -> their words
 Read = Callable[[int, int, int], Registers]
-_LINE = 128  # bytes of a row that lie together in LDS
 # Lanes that read together differ in their row and in two bits of their chunk, which the weights' format decides.
 _SWIZZLE = ((0, 1, 0), (0, 1, 1), (0, 1, 2), (1, 2, 1))
 
@@ -80,7 +80,7 @@ class OwnX:
 
 def _swapped(byte: Value) -> Value:
     """A lane's run is half a line, so every other line also swaps neighbouring chunks."""
-    return byte ^ (divide(byte, _LINE)[0] & 1) * CHUNK
+    return byte ^ (divide(byte, X_LINE)[0] & 1) * CHUNK
 
 
 class _Lines(Image):
@@ -100,7 +100,7 @@ class SharedX:
     def __post_init__(self) -> None:
         lanes, shape, site = self.lanes, self.lanes.shape, self.lanes.site
         share = Share(lanes.code, self.x, site.first_row, shape.rows, site.end_row, lanes.thread, shape.threads)
-        self._image = _Lines(0, shape.rows, shape.depth * self.x.dtype.size, _LINE, _SWIZZLE)
+        self._image = _Lines(0, shape.rows, shape.depth * self.x.dtype.size, X_LINE, _SWIZZLE)
         self._feed = DenseFeed(share, Factor(self.x.dtype, along_k=True), self._image, shape.direct_to_lds)
 
     def _stage(self, turn: Value) -> Value:
