@@ -34,7 +34,8 @@ def test_hidden_tiles_are_skipped():
 def test_decoding_reads_each_key_once_for_its_group_in_many_workgroups():
     q, k, v = randoms(torch.bfloat16, heads=8, kv_heads=1, queries=1, keys=1024)
     counters = counted(q, k, v)
-    assert counters.workgroups == 8 and 2 * k.nbytes <= counters.bytes_loaded < 1.1 * 2 * k.nbytes
+    assert counters.workgroups == 32
+    assert 0 < counters.bytes_loaded - 2 * k.nbytes <= 32 * 2 * q.nbytes  # each loads a tile of 16 queries
 
 
 def _defaults():

@@ -192,6 +192,9 @@ class Emitter(Body):
 
     def pointer_to(self, memory: Value, pointer_type: str) -> Value:
         address = self.index(f"memref.extract_aligned_pointer_as_index {memory.name} : {memory.type} -> index", "i64")
+        return self.pointer_at(address, pointer_type)
+
+    def pointer_at(self, address: Value, pointer_type: str) -> Value:
         return self.emit(f"llvm.inttoptr {address.name} : i64 to {pointer_type}", pointer_type)
 
     def allocate_lds(self, byte_count: int) -> Value:

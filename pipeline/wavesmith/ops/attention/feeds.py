@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from wavesmith.codegen.emitter import Emitter, smaller, widen, words
+from wavesmith.codegen.emitter import GLOBAL, Emitter, smaller, widen, words
 from wavesmith.codegen.expression.conversions import from_storage
 from wavesmith.codegen.tiles.feeds import DenseFeed, Share, Slab, TransposingFeed
 from wavesmith.codegen.tiles.product import CHUNK, Factor, Matrix
@@ -18,14 +18,21 @@ from wavesmith.ops.weights.decoders import e4m3_values, exact_pair
 class _LookedUp(DenseFeed):
     """Its rows have no common stride. What is loaded becomes a chunk only when it is placed, so loads overlap."""
 
-    load: Callable[[Value, Value], Value]
-    to_chunk: Callable[[Value], Value]
+    locate: Callable[[Value, Value], Value]
+    stored: DType
+    to_chunk: Callable[[Value, Value], Value]  # from what was loaded, and its K
+
+    def _pointer(self, outer: Value, k: Value, slab: Slab) -> tuple[Value, Value]:
+        return self.locate(outer, k), self.share.code.number(1, "i1")
 
     def _load(self, outer: Value, k: Value, slab: Slab) -> Value:
-        return self.load(outer, k)
+        code, byte_count = self.share.code, self.factor.per_chunk * self.stored.size
+        alignment = byte_count if code.target.needs_aligned_vectors else self.stored.size
+        return code.load(self.locate(outer, k), words(byte_count), alignment)
 
     def place(self, transfer: int, fetched: list[Value], stage: Value) -> None:
-        super().place(transfer, list(map(self.to_chunk, fetched)), stage)
+        k = self._place_of(self.share.thread + transfer * self.share.threads)[1]
+        super().place(transfer, [self.to_chunk(each, k) for each in fetched], stage)
 
 
 class _LookedUpAndTurned(_LookedUp, TransposingFeed):
@@ -57,11 +64,9 @@ class Feeds:
         code, program = self._code, self.task.program
         return Share(code, matrix, code.number(first), size, code.number(limit), program.thread, program.threads)
 
-    def _chunk(self, line: Value, column: Value, size: int, dtype: DType) -> Value:
+    def _chunk_at(self, line: Value, column: Value, size: int, dtype: DType) -> Value:
         """The padding repeats the last chunk. That of the queries is then made zero, and that of the values dropped."""
-        code, byte_count = self._code, self._per_chunk * dtype.size
-        pointer = code.advance(line, widen(smaller(column, size - self._per_chunk) * dtype.size))
-        return code.load(pointer, words(byte_count), byte_count if code.target.needs_aligned_vectors else dtype.size)
+        return self._code.advance(line, widen(smaller(column, size - self._per_chunk) * dtype.size))
 
     def start(self, feed: DenseFeed, slab: Slab) -> Callable[[], None]:
         """Start a tile's loads, and give what completes them."""
@@ -77,18 +82,23 @@ class Feeds:
         code, task, dtype, size = self._code, self.task, self._spec.dtype, self._spec.size
         signs = where(are_negated, code.number(0x80008000 if dtype.size == 2 else 0x80000000), 0)
 
-        def load(row: Value, column: Value) -> Value:
-            chunk = self._chunk(element(task.program, "q", *task.row(row)[1:]), column, size, dtype)
-            return code.vector([where(column < size, word ^ signs, 0) for word in code.elements(chunk)])
+        def locate(row: Value, column: Value) -> Value:
+            return self._chunk_at(element(task.program, "q", *task.row(row)[1:]), column, size, dtype)
+
+        def to_chunk(loaded: Value, column: Value) -> Value:
+            return code.vector([where(column < size, word ^ signs, 0) for word in code.elements(loaded)])
 
         share = self._share(Matrix(self.lds, dtype, 0, 1), 0, self.tile.tile_m, self.tile.tile_m)
-        feed = _LookedUp(share, Factor(dtype, True), self.tile.images[0], False, load, lambda chunk: chunk)
+        feed = _LookedUp(share, Factor(dtype, True), self.tile.images[0], False, locate, dtype, to_chunk)
         return self.start(feed, Slab(code.number(0), True))
 
+    def _key_of_lane(self, first: Value) -> Value:
+        """Each lane looks up where one of a tile's keys lies, and tells the others."""
+        return smaller(first + (self.task.program.thread & self.tile.tile_n - 1), self.task.end - 1)
+
     def pages(self, first: Value) -> list[Value]:
-        """Each lane looks up the page of one of a tile's keys. With no pages there is nothing to carry."""
-        task, lane = self.task, self.task.program.thread & self.tile.tile_n - 1
-        return [task.page_of(smaller(first + lane, task.end - 1))] if self._spec.given.page_size else []
+        """With no pages there is nothing to carry."""
+        return [self.task.page_of(self._key_of_lane(first))] if self._spec.given.page_size else []
 
     def keys_or_values(self, name: str, first: Value, pages: list[Value]) -> Callable[[], None]:
         """Nothing is read of keys from the task's end on: they are zeros, or repeat its last."""
@@ -112,12 +122,18 @@ class Feeds:
             kind = TransposingFeed if is_turned else DenseFeed
             return self.start(kind(share, factor, image, tile.is_direct and not is_turned), slab)
 
-        def load(outer: Value, k: Value) -> Value:
-            more, column = (outer, k) if are_keys else (k, first_column + outer)
-            line = task.line(name, smaller(first + more, task.end - 1), code.from_lane(pages[0], "idx", more))
-            return self._chunk(line, column, size, spec.cache)
+        own_line = task.line(name, self._key_of_lane(first), pages[0])
+        halves = code.elements(code.cast(code.address(own_line, "i64"), words(8)))
 
-        paged = (_LookedUpAndTurned if is_turned else _LookedUp)(
-            share, factor, image, False, load, lambda loaded: _widened(code, loaded, spec.cache, spec.dtype)
+        def locate(outer: Value, k: Value) -> Value:
+            key, column = (outer, k) if are_keys else (k, first_column + outer)
+            address = code.cast(code.vector([code.from_lane(half, "idx", key) for half in halves]), "i64")
+            return self._chunk_at(code.pointer_at(address, GLOBAL), column, size, spec.cache)
+
+        def to_chunk(loaded: Value, _: Value) -> Value:
+            return _widened(code, loaded, spec.cache, spec.dtype)
+
+        paged = _LookedUpAndTurned if is_turned else _LookedUp
+        return self.start(
+            paged(share, factor, image, tile.is_direct and not is_turned, locate, spec.cache, to_chunk), slab
         )
-        return self.start(paged, slab)

@@ -136,7 +136,9 @@ class Tile:
 
     @property
     def is_direct(self) -> bool:
-        return self.direct_to_lds and not self.spec.given.page_size
+        """AMD's loads to LDS take offsets from one base, which pages do not have."""
+        takes_pages = self.target.driver == "cuda" and not self.spec.cache.is_fp8
+        return self.direct_to_lds and (takes_pages or not self.spec.given.page_size)
 
     @property
     def registers(self) -> int:

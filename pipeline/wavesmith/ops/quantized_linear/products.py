@@ -60,7 +60,9 @@ def write_product(
         pairs = program.table("pairs", weights.decoder.pair_table(x.dtype) if shape.table_bytes else None, "i32")
         return FewRowsProgram(Lanes(code, shape, site), weights, pairs, x).write(epilogue)
     tiles = tile_program(program, shape, site)
-    if entries := weights.load_tables(tiles.thread, shape.threads):
+    if weights.decoder.scales_pairs(weights.scheme, code.target, x.dtype):  # no tile need then wait for a table
+        weights = replace(weights, converts_scales=True)
+    elif entries := weights.load_tables(tiles.thread, shape.threads):
         weights = weights.in_lds(code.allocate_lds(table_bytes(weights.scheme)), entries)
         code.barrier()
     feed = DequantizingFeed(tiles.share_of(x, is_b=True), weights, shape.tiling.images[1], x.dtype)

@@ -11,7 +11,7 @@ from wavesmith.codegen.tiles.product import CHUNK, decode_scale
 from wavesmith.codegen.values import Value, fma, where
 from wavesmith.ops.quantize.spec import NESTED_BLOCK, TABLE_LENGTH
 from wavesmith.ops.thread_programs import ThreadProgram
-from wavesmith.ops.weights.decoders import Decoder, Scale, Table, decoder_for
+from wavesmith.ops.weights.decoders import Decoder, Scale, Table, decoder_for, e4m3_values
 from wavesmith.ops.weights.schemes import MIDDLE_CODE, Scheme
 
 OCTET = 8  # values that a lane gives one multiply, and that the slowest kernels load together
@@ -52,6 +52,7 @@ class Weights:
     nested_offset: Value | None = None  # the number itself
     matrix: Value | int = 0
     alternates: bool = False  # columns take turns between the first half of the rows and the second
+    converts_scales: bool = False  # NVFP4's, which are otherwise looked up
     first_column: Value | int = 0
     first: tuple[Value | int, Value | int, Value | int] = (0, 0, 0)  # its value, its block, and its row in that block
 
@@ -159,6 +160,8 @@ class Weights:
         scheme, (first, *rest) = self.scheme, stored
         if self.nested_offset:
             return [Scale(fma(self.scale_levels(first.to("extui", "i32") * 4), rest[0], self.nested_offset))]
+        if scheme.format == "nvfp4" and self.converts_scales:
+            return list(map(Scale, e4m3_values(self.code, first.to("extui", "i32"))[: first.bits // 8]))
         if scheme.format == "nvfp4":
             codes = [(first >> bit).to("trunci", "i8") if first.bits > 8 else first for bit in range(0, first.bits, 8)]
             return [Scale(self.scale_levels(each.to("extui", "i32") * 4)) for each in codes]
