@@ -64,10 +64,11 @@ class Workgroup:
         flat = iter(self._code.when(condition, lambda: [*chain(*work())], lambda: [*chain(*otherwise)]))
         return [[next(flat) for _ in group] for group in otherwise]
 
-    def _synchronize(self, place: Callable[[], None]) -> None:
+    def _synchronize(self, *places: Callable[[], None]) -> None:
         code = self._code
         code.keep_order(is_strict=True)
-        place()
+        for place in places:
+            place()
         if self.tile.is_direct:
             end_direct_group(code)
             wait_for_direct_groups(code, 0)
@@ -77,12 +78,15 @@ class Workgroup:
     def _run(self, state: Groups) -> Groups:
         code, tile, task, feeds = self._code, self.tile, self._task, self._feeds
         pages = [feeds.pages(task.start + more) for more in (0, tile.tile_n)]
-        self._synchronize(feeds.queries(self._scores.negates_queries))
+        first_keys, (queries, keys, _) = partial(feeds.keys_or_values, "k", task.start, pages[0]), tile.images
+        are_apart = queries.start != keys.start
+        self._synchronize(feeds.queries(self._scores.negates_queries), *([first_keys()] if are_apart else []))
         self._queries: dict[Pair, Registers] = {}
         if not tile.keeps_queries_in_lds:
             self._queries = {each: self._query(*each) for each in product(range(tile.fragments), range(tile.steps))}
             code.barrier()
-        self._synchronize(feeds.keys_or_values("k", task.start, pages[0]))
+        if not are_apart:
+            self._synchronize(first_keys())
 
         def turn(number: Value, carried: Groups) -> Groups:
             first, (own_pages, next_pages, *state) = task.start + number * tile.tile_n, carried

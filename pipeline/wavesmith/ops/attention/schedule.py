@@ -127,8 +127,10 @@ class Tile:
             for bit in range(count)
         ]
         keys = replace(keys, start=queries.size * self.keeps_queries_in_lds, swizzle=tuple(moved))
-        start = keys.start + keys.size
-        return queries, keys, image_for(self.instruction, start, self.padded_v_size, self.tile_n, lies_across=True)
+        values = image_for(self.instruction, keys.start + keys.size, self.padded_v_size, self.tile_n, lies_across=True)
+        if queries.size <= values.size and not self.keeps_queries_in_lds:  # the first keys can then load beside them
+            queries = replace(queries, start=values.start)
+        return queries, keys, values
 
     @property
     def lds_bytes(self) -> int:

@@ -68,8 +68,8 @@ class FewRows:
 
     @property
     def loads_ahead(self) -> bool:
-        """Whether the next weights get registers of their own. With little to multiply, other waves hide the wait."""
-        return self.rows >= 16
+        """Whether the next weights get registers of their own. With few rows of 4-bit codes, that only slows them."""
+        return self.rows >= 16 or self.scheme.bits == 8
 
     @property
     def is_loose(self) -> bool:
