@@ -38,6 +38,12 @@ def test_decoding_reads_each_key_once_for_its_group_in_many_workgroups():
     assert 0 < counters.bytes_loaded - 2 * k.nbytes <= 32 * 2 * q.nbytes  # each loads a tile of 16 queries
 
 
+@pytest.mark.parametrize("chosen, wanted", [({}, (8, 128)), ({"reads_ahead": 1}, (8, 128)), ({"waves": 2}, (2, 64))])
+def test_a_head_sizes_own_tile_gives_way_to_the_users(chosen, wanted):
+    (_, numbers, _), _ = FAMILY.variants(spec_of(size=128), TARGETS["gfx950"], NO_OVERRIDES.with_numbers(chosen))
+    assert (numbers["waves"], numbers["tile_n"]) == wanted
+
+
 def _defaults():
     for target in ("gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201", "cuda"):
         for size in (32, 96, 128, 192, 256):

@@ -20,7 +20,7 @@ from wavesmith.ops.attention.variants import has_few_rows, variant_of, views
 from wavesmith.ops.thread_programs import ThreadProgram, unit_of
 from wavesmith.runtime.choice import known_of
 from wavesmith.runtime.folds import Piece
-from wavesmith.schedules import Overrides, numbers_for
+from wavesmith.schedules import Overrides, check_names, numbers_for, tuned_numbers
 from wavesmith.schedules.records import Values
 from wavesmith.targets import Target
 
@@ -35,6 +35,19 @@ class Design(NamedTuple):
 
 def record_key(spec: Spec) -> Values:
     return {"op": spec.op, "dtype": spec.dtype.name, "size": spec.size, "v_size": spec.v_size}
+
+
+def attention_numbers(spec: Spec, target: Target, overrides: Overrides) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """An entry of `sizes` is a whole tile, so it gives way if the user or a record sets any part of it."""
+    numbers, chosen = numbers_for(PLAIN, target, overrides, record_key(spec))
+    given = {*chosen, *tuned_numbers(PLAIN, target, overrides, record_key(spec))}
+    for entry in numbers.pop("sizes", ()):
+        if not isinstance(entry, dict) or type(entry.get("size")) is not int:
+            raise SpecError(f"each of sizes must be a table with a head size and its numbers, not {entry!r:.60}")
+        check_names(PLAIN, own := {name: each for name, each in entry.items() if name != "size"}, numbers, " in sizes")
+        if entry["size"] == spec.size and spec.dtype.size == 2 and spec.op == PLAIN and given.isdisjoint(own):
+            numbers |= own
+    return numbers, chosen
 
 
 def _gpu_unit(spec: Spec, design: Design, job: Job, tiles: Sequence[Tile]) -> Unit:
@@ -72,7 +85,7 @@ class Attention(Family[Spec, Design]):
         return spec.signature
 
     def variants(self, spec: Spec, target: Target, overrides: Overrides) -> list[Design]:
-        numbers, chosen = numbers_for(self.name, target, overrides, record_key(spec))
+        numbers, chosen = attention_numbers(spec, target, overrides)
         if target.driver != "cpu":
             check_numbers(numbers, target)
         elif numbers["task_rows"] < 1 or numbers["task_rows"] % BLOCK_ROWS:

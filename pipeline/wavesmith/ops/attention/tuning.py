@@ -10,7 +10,7 @@ from wavesmith.bundle.manifest import Bundle
 from wavesmith.compiler.iree import Options
 from wavesmith.dtypes import F32
 from wavesmith.ops.attention import checks
-from wavesmith.ops.attention.family import FAMILY, record_key
+from wavesmith.ops.attention.family import FAMILY, attention_numbers, record_key
 from wavesmith.ops.attention.schedule import tiles_for
 from wavesmith.ops.attention.spec import Spec
 from wavesmith.ops.kernel_list import Entry
@@ -18,7 +18,6 @@ from wavesmith.ops.spaces import streaming
 from wavesmith.ops.spaces.chips import LAUNCH_SECONDS, chip_of
 from wavesmith.ops.spaces.places import Work
 from wavesmith.ops.spaces.problem import Kernel, Problem, Sizes, Untunable, Workload, legal
-from wavesmith.schedules import numbers_for
 from wavesmith.schedules.records import Values
 from wavesmith.targets import Target
 
@@ -53,7 +52,7 @@ def _choices(problem: Problem) -> dict[str, Any]:
 
 def default(problem: Problem, target: Target) -> Values:
     """As they are once the tile fits."""
-    numbers, chosen = numbers_for(FAMILY.name, target, problem.overrides({}))
+    numbers, chosen = attention_numbers(_spec(problem), target, problem.overrides({}))
     tile = tiles_for(_spec(problem), target, numbers, chosen, _is_split(problem))[0]
     return {name: getattr(tile, name.removeprefix("split_"), numbers[name]) for name in _choices(problem)}
 
