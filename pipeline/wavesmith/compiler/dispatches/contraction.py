@@ -9,7 +9,7 @@ from wavesmith.codegen import values
 from wavesmith.codegen.lanes import Step, Value
 from wavesmith.compiler import ir
 from wavesmith.compiler.corrections import WIDENINGS, is_plain_product
-from wavesmith.compiler.dispatches.replay import Indices, Replay, indices_at, producer_of
+from wavesmith.compiler.dispatches.replay import Indices, Replay, indices_at, indices_into
 from wavesmith.compiler.dispatches.source import BY_MLIR_NAME, Dispatch, LeftToIree, Prologue, ViewPrologue, Window
 from wavesmith.compiler.ir import element_of
 from wavesmith.dtypes import F32, DType
@@ -175,7 +175,7 @@ class Contraction:
         if wanted != sum_type:
             total = block.write(f"arith.truncf {total} : f32 to {wanted}", wanted, [total])
         follower.given = {op.result: (indices, total)}
-        stored = self._indices_into(dispatch.stores[0].operands[0], indices)
+        stored = indices_into(dispatch.stores[0].operands[0], op.result, indices)
         if stored is None:
             raise LeftToIree("it rearranges the product before it stores it")
         follower.store_all(dispatch, stored)
@@ -188,18 +188,6 @@ class Contraction:
                 self.steps.insert(0, step)
                 needed.update(re.findall(r"%\w+", step.text))
         self.needs_place = any(name.startswith("%loop") for name in needed)
-
-    def _indices_into(self, tensor: Any, indices: Indices) -> Indices | None:
-        """Those of the one element of a follower's result that the product's element at `indices` goes into."""
-        tensor = producer_of(tensor)
-        if tensor == self._op.result:
-            return indices
-        op = tensor.owner
-        for operand, axes in zip(op.operands, ir.loops_of(op) or (), strict=False):
-            is_permutation = set(axes) == set(range(ir.loop_count(op))) and len(axes) == ir.loop_count(op)
-            if is_permutation and (inner := self._indices_into(operand, indices)) is not None:
-                return indices_at(op, tensor.result_number, [inner[axes.index(loop)] for loop in range(len(axes))])
-        return None
 
     def _one_k(self, loops: list[int]) -> tuple[int, Value]:
         """The innermost loop of K, and the length of all of them together."""

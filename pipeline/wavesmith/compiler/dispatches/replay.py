@@ -283,6 +283,19 @@ def producer_of(tensor: Any) -> Any:
     return tensor
 
 
+def indices_into(tensor: Any, source: Any, indices: Indices) -> Indices | None:
+    """Those of the one element of `tensor` that the element of `source` at `indices` goes into."""
+    tensor = producer_of(tensor)
+    if tensor == source:
+        return indices
+    op = tensor.owner
+    for operand, axes in zip(op.operands, ir.loops_of(op) or (), strict=False):
+        is_permutation = set(axes) == set(range(ir.loop_count(op))) and len(axes) == ir.loop_count(op)
+        if is_permutation and (inner := indices_into(operand, source, indices)) is not None:
+            return indices_at(op, tensor.result_number, [inner[axes.index(loop)] for loop in range(len(axes))])
+    return None
+
+
 def _result_axes(op: Any, number: int, reduces: bool = False) -> list[int]:
     axes = (ir.loops_of(op) or _no(op))[len(op.operands) - len(op.results) + number]
     if len(axes) < ir.loop_count(op) and not reduces:

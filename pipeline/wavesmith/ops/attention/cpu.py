@@ -9,7 +9,7 @@ from wavesmith.codegen.expression.conversions import from_storage, storage_type
 from wavesmith.codegen.tiles.cpu_blocks import BLOCK_ROWS, MOST_LANES, STACK_BYTES, WIDEST_BLOCK, Blocks, Buffer
 from wavesmith.codegen.values import Value, where
 from wavesmith.dtypes import DType
-from wavesmith.ops.attention.results import Finished
+from wavesmith.ops.attention.results import Finished, StoreResults, store_in_out
 from wavesmith.ops.attention.schedule import rounded_up
 from wavesmith.ops.attention.scores import LOWEST, Scores, highest
 from wavesmith.ops.attention.spec import Spec
@@ -30,6 +30,7 @@ class CpuTask:
     program: ThreadProgram
     spec: Spec
     rows: int
+    store_results: StoreResults = store_in_out
 
     def write(self) -> None:
         self.program.schedule = {"task_rows": self.rows}
@@ -139,6 +140,8 @@ class CpuTask:
 
     def _finish(self, number: Value) -> None:
         top, total = (self._get(self._totals, number, column) for column in (0, 1))
-        result = Finished(self.program, self.spec, self._task.row(number), top * self._scores.unit, total)
+        result = Finished(
+            self.program, self.spec, self._task.row(number), top * self._scores.unit, total, self.store_results
+        )
         result.store_totals()
         self._each(self.spec.v_size, lambda at: result.store(at, [self._get(self._sums, number, at)]), in_lanes=True)

@@ -15,7 +15,7 @@ from wavesmith.codegen.tiles.instructions import Fma, Registers
 from wavesmith.codegen.tiles.lds import Image
 from wavesmith.codegen.values import Value, where
 from wavesmith.ops.attention.feeds import Feeds
-from wavesmith.ops.attention.results import Finished, Part
+from wavesmith.ops.attention.results import Finished, Part, StoreResults, store_in_out
 from wavesmith.ops.attention.schedule import Tile
 from wavesmith.ops.attention.scores import LOWEST, Scores, highest
 from wavesmith.ops.attention.tasks import Task
@@ -30,6 +30,7 @@ class Workgroup:
 
     program: ThreadProgram
     tile: Tile
+    store_results: StoreResults = store_in_out
 
     def write(self) -> None:
         tile, self._code = self.tile, self.program.code
@@ -243,7 +244,8 @@ class Workgroup:
         fragments, first_column = self._fragments(sums), instruction.first_sum(self._lane)[1]
         first_column += self._task.pass_number * tile.columns
         surely_inside = spec.v_size - (tile.passes - 1) * tile.columns
-        ending = partial(Part, self._task) if tile.is_split else partial(Finished, self.program, spec)
+        finished = partial(Finished, self.program, spec, store_results=self.store_results)
+        ending = partial(Part, self._task) if tile.is_split else finished
         for number, (down, more) in enumerate(product(range(tile.fragments), instruction.lane_rows)):
             row = self._rows[number]
             result = ending(row, tops[number] * self._scores.unit, self._across_lanes(totals[number], add))

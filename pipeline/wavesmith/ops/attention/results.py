@@ -35,6 +35,17 @@ def _part(program: ThreadProgram, spec: Spec, row: Row, column: Value | int, spl
     return program.code.advance(program.start("parts"), first * 4)
 
 
+StoreResults = Callable[[ThreadProgram, Row, Value, Sequence[Value]], None]  # a row's, from a column on
+
+
+def store_in_out(program: ThreadProgram, row: Row, column: Value, values: Sequence[Value]) -> None:
+    code, size = program.code, program.type_of("out").size
+    place = code.advance(element(program, "out", *row[1:]), widen(column * size))
+    code.store(
+        code.vector(values), place, min(CHUNK, len(values) * size) if code.target.needs_aligned_vectors else size
+    )
+
+
 @dataclass
 class Finished:
     """`top` is the row's highest true score, and `total` the sum of its weights relative to that."""
@@ -44,6 +55,7 @@ class Finished:
     row: Row
     top: Value
     total: Value
+    store_results: StoreResults = store_in_out
 
     def __post_init__(self) -> None:
         program, self.top, kept = self.program, highest(self.top, LOWEST), self.top.like(1)
@@ -63,11 +75,9 @@ class Finished:
 
     def store(self, column: Value, sums: Sequence[Value]) -> None:
         """A row that saw no key is zero, even where a value that others saw is not finite."""
-        code, dtype = self.program.code, self.spec.dtype
+        dtype = self.spec.dtype
         values = [to_storage(where(self._factor.equals(0), 0.0, each * self._factor), dtype) for each in sums]
-        alignment = min(CHUNK, len(values) * dtype.size) if code.target.needs_aligned_vectors else dtype.size
-        place = code.advance(element(self.program, "out", *self.row[1:]), widen(column * dtype.size))
-        code.store(code.vector(values), place, alignment)
+        self.store_results(self.program, self.row, column, values)
 
 
 @dataclass

@@ -17,7 +17,7 @@ from wavesmith.errors import CompileError, SpecError, suggest
 from wavesmith.ops.elementwise.promises import Scheduled, schedule_dispatch
 from wavesmith.ops.elementwise.schedule import Schedule, schedule_for
 from wavesmith.ops.gemm.table import table_for
-from wavesmith.ops.program import attention, elementwise, products, reductions
+from wavesmith.ops.program import attention, attention_kernel, elementwise, products, reductions
 from wavesmith.ops.rowwise import schedule as rowwise
 from wavesmith.schedules import Overrides, Script, shipped_script
 from wavesmith.targets import Target
@@ -157,7 +157,7 @@ def _ours(dispatch: Dispatch, target: Target, overrides: Overrides, script: Scri
         )
         return Assignment(name, shipped_script("program"), tiles, may_give_way=is_default)
     if isinstance(info.work, attention.Work):
-        scheduled = attention.schedule_attention(dispatch, info.work, target, overrides)
+        scheduled = attention_kernel.schedule_attention(dispatch, info.work, target, overrides)
         return Assignment(name, shipped_script("program"), scheduled)
     if isinstance(info.work, reductions.Work):
         reduction = reductions.schedule_reduction(dispatch, info.work, target, rowwise.schedule_for(target, overrides))

@@ -6,7 +6,7 @@ from wavesmith.bundle.manifest import Parameter
 from wavesmith.compiler import ir, iree
 from wavesmith.compiler.build import BRIEF_DUMPS, Source, write_payload
 from wavesmith.compiler.corrections import Corrections, flags_for_reductions, unreliable_functions, unusual_products
-from wavesmith.compiler.dispatches.source import Dispatch
+from wavesmith.compiler.dispatches.source import ATTENTION, Dispatch
 from wavesmith.ops.program import interface
 from wavesmith.ops.program.dataflow import Dataflow
 from wavesmith.targets import TARGETS, Target
@@ -36,6 +36,8 @@ def read(source: Source, target: Target, options: iree.Options, is_scheduled: bo
         flow = Dataflow(written)
         if unreliable_functions(flow.constant_ops(), TARGETS["cpu"]):
             flags += ("--iree-opt-const-eval=false",)  # it would work them out with its own
+        if is_scheduled and any(op.name == ATTENTION for op in ir.walk(written)):
+            flags += ("--iree-global-opt-enable-attention-v-transpose=false",)  # our kernel takes v as it is
         corrections = Corrections(unreliable_functions(ir.walk(written), target))
         dumps = [
             *folder.correct(corrections.script(target)),
