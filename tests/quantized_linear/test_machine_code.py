@@ -94,6 +94,13 @@ def test_each_count_of_rows_gets_a_kernel_that_fills_the_chip(n, wanted):
     assert names == wanted | {0: "tiles_256x128"}
 
 
+@pytest.mark.parametrize("copies, shares", [(16, True), (32, False)])
+def test_a_larger_table_displaces_the_targets_shared_kernel(copies, shares):
+    target, overrides = TARGETS["gfx942"], Overrides().with_numbers({"table_copies": copies})
+    variants = schedule_for(target, overrides).variants(Spec.from_entry(LLAMA), 128, target)
+    assert any(shape.name.startswith("shared") for shape in variants.values()) == shares
+
+
 @pytest.mark.parametrize("level, shuffle", [("x86-64-v3", "vpshufb"), ("aarch64", "tbl")])
 def test_the_cpu_decodes_with_byte_shuffles(level, shuffle):
     spec, target = Spec.from_entry(LLAMA), find_target(f"cpu:{level}")

@@ -118,9 +118,7 @@ class GpuSchedule:
         larger: list[Start] = [(tile["from"], self.tile_shape(tile, product, scheme, target)) for tile in tiles]
         while spec.x is F32 and len(larger) > 1 and larger[-1][1].name == larger[-2][1].name:
             larger.pop()  # its smaller forms of two tiles may be alike
-        # With codes of 8 bits, reading them takes longer than all that sharing x saves.
-        if self.shared_x and most.fragment.is_matrix and spec.weights.bits == 4 and not (most.is_loose or narrow):
-            shared = [(entry["from"], self._shared_shape(entry, most)) for entry in self.shared_x]
+        if shared := [] if narrow else self._shared(most, target):
             larger = [*shared, *(each for each in larger if each[1].rows > shared[-1][1].rows)]
         check_shapes([most, *(shape for _, shape in larger)], target)
         found: dict[PackedFacts, Shape] = {PackedFacts(k_multiple, each.rows): each for each in fewer}
@@ -140,18 +138,21 @@ class GpuSchedule:
                 yield (covered := limit), shape
         yield 0, larger[-1][1]
 
+    def _shared(self, most: FewRows, target: Target) -> list[Start]:
+        """With codes of 8 bits, reading them takes longer than all that sharing x saves."""
+        if most.is_loose or most.scheme.bits != 4 or not most.fragment.is_matrix:
+            return []
+        shared: list[Start] = [(entry["from"], self._shared_shape(entry, most)) for entry in self.shared_x]
+        # The user's table_copies may leave no room for the target's.
+        return [each for each in shared if self.is_chosen or each[1].lds_bytes <= target.lds_bytes]
+
     def _shared_shape(self, entry: Mapping[str, int], few: FewRows) -> FewRows:
         rows, columns, waves_n, waves_k = (entry[key] for key in _SHARED_KEYS[1:])
         waves, fragments = waves_n * waves_k, columns // max(1, waves_n * few.fragment.columns)
         shape = replace(few, rows=rows, fragments=fragments, waves=waves, resident=1, abreast=waves_n)
         are_powers = all(each > 0 and each.bit_count() == 1 for each in (rows, columns, waves_n, waves_k))
-        if not (
-            are_powers
-            and 16 <= rows <= 128
-            and 1 <= fragments <= 4
-            and columns <= _WIDEST_TILE
-            and shape.threads <= 1024
-        ):
+        is_in_range = 16 <= rows <= 128 and 1 <= fragments <= 4 and columns <= _WIDEST_TILE and shape.threads <= 1024
+        if not (are_powers and is_in_range):
             raise SpecError(
                 f"an entry of shared_x needs powers of two, with 16 to 128 rows, at most {_WIDEST_TILE} columns of"
                 f" which a wave has 16 to 64, and at most 1024 threads; it is {dict(entry)}"
@@ -196,9 +197,7 @@ class GpuSchedule:
             [replace(shape, fragment=dots, fragments=2 * fragments, waves=min(waves, 8), resident=1)] if dots else []
         )
         if self.light_rows and not (dots or is_loose or shape.table_bytes):
-            light = replace(
-                self, fragments=max(1, self.fragments // 2), waves_per_cu=2 * self.waves_per_cu, light_rows=0
-            )
+            light = replace(self, fragments=-(-self.fragments // 2), waves_per_cu=2 * self.waves_per_cu, light_rows=0)
             first = [replace(light.few_row_shapes(scheme, x, n, k_multiple, target)[0], rows=self.light_rows)]
             counts = [rows for rows in counts if rows > self.light_rows]
         return first + [replace(shape, rows=rows) for rows in counts]
