@@ -84,7 +84,10 @@ def test_an_op_agrees_with_eager(real_place, name, dtype):
         return results, torch.autograd.grad(sums, inputs, ones, materialize_grads=True) if sums else ()
 
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        found, expected = outcome(compiled(every_call, real_place, dynamic=False)), outcome(every_call)
+        found = outcome(compiled(every_call, real_place, dynamic=False))
+    # With AVX-512, oneDNN's GELU of infinity is NaN.
+    with torch.backends.mkldnn.flags(enabled="gelu" not in name, allow_tf32=None):
+        expected = outcome(every_call)
     is_product = name.removeprefix("nn.functional.").split(".")[0] in ("mm", "bmm", "addmm", "matmul", "linear")
     epsilon = torch.finfo(dtype).eps if dtype.is_floating_point else 0
     for ours, eagers in zip(tree_leaves(found), tree_leaves(expected), strict=True):
