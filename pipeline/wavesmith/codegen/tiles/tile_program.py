@@ -149,12 +149,12 @@ class TileProgram:
 
     def _store(self, sums: Groups, epilogue: Epilogue) -> None:
         code, tiling, instruction = self.code, self.tiling, self.tiling.instruction
-        wave_start = self._wave_start
-        if tiling.llvm_attributes:  # kept through the loop, it would be spilled
-            wave_start = self._start_of(code.uniform(self.thread))
+        wave_start, own_lane = self._wave_start, self._lane
+        if tiling.llvm_attributes:  # worked out before the loop and kept through it, the places would be spilled
+            wave_start, own_lane = self._start_of(code.uniform(self.thread)), code.opaque(own_lane, "v", is_fixed=True)
         first_row, first_column = (
             tile + wave + lane
-            for tile, wave, lane in zip(self._tile_start, wave_start, instruction.first_sum(self._lane), strict=True)
+            for tile, wave, lane in zip(self._tile_start, wave_start, instruction.first_sum(own_lane), strict=True)
         )
         row_axis, column_axis = (
             Axis(size, factor.outer_multiple, tile, tiling.loaded_together(factor))
